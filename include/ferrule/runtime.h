@@ -64,7 +64,8 @@ struct LayerProfile {
   double seconds = 0;
 };
 
-// A device's work queue, such as a cudaStream_t. Backends on the host ignore it.
+// A device's work queue, such as a cudaStream_t; null is its default one. Backends on the host
+// ignore it.
 using Stream = void*;
 
 // Safe to share between threads. Copies share one engine.
@@ -74,15 +75,23 @@ class Runtime {
   // Needs less memory than loading first: each weight is freed as soon as it is packed.
   explicit Runtime(const std::filesystem::path& path, const RuntimeOptions& options = {});
 
-  // Each returns the outputs in graph order, in memory of their own.
+  // Each returns the outputs in graph order, in memory of their own. That is on the GPU if an input
+  // is, and is then ready for later work on the default stream.
   std::vector<Tensor> infer(const NamedTensors& inputs) const;
   std::vector<Tensor> infer(std::span<const Tensor> inputs) const;
   std::vector<Tensor> infer(const Tensor& input) const;
 
   // Writes into the caller's outputs, which must have the right types and shapes and must not
-  // overlap an input or each other. One that is no tensor (`Tensor()`) is allocated.
+  // overlap an input or each other. One that is no tensor (`Tensor()`) is allocated. Work on a
+  // GPU is ordered on `stream`, and need not have ended on return, unless an output is on the host.
   void infer(std::span<const Tensor> inputs, std::span<Tensor> outputs,
              Stream stream = nullptr) const;
+
+  // A copy of a tensor, on the host or on device(). It is ordered on `stream` as infer() is.
+  Tensor copy_to(Device where, const Tensor& tensor, Stream stream = nullptr) const;
+  // Lets another stream read a GPU tensor that this Runtime made on `stream`: the reader waits for
+  // it, and its memory is not used again before the reader is done.
+  void hand_over(const Tensor& tensor, Stream stream, Stream reader) const;
 
   // Compiles, ahead of the first request, a plan for each set of input shapes. Inputs of a fixed
   // shape may be left out.
@@ -96,6 +105,8 @@ class Runtime {
   const std::vector<Partition>& partitions() const;
   const std::string& backend() const;
   int threads() const;
+  // The GPU whose tensors it takes beside the host's, or else the host.
+  Device device() const;
 
  private:
   class Engine;

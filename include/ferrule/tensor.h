@@ -18,6 +18,8 @@ struct Device {
   enum Kind : uint8_t { Host, Cuda };
   Kind kind = Host;
   int index = 0;
+
+  bool operator==(const Device&) const = default;
 };
 
 // Copies of a Tensor share its memory; clone() makes an independent one.

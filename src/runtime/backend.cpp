@@ -1,6 +1,7 @@
 #include "runtime/backend.h"
 
 #include "core/check.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
 
@@ -19,6 +20,12 @@ void deliver_output(Tensor& slot, const Tensor& result) {
   }
   claim_output(slot, result.dtype(), result.shape());
   copy_elements(result, slot);
+}
+
+void deliver_output(Tensor& slot, const Tensor& result, const Call& call) {
+  if (!slot || (is_on_host(slot) && is_on_host(result))) return deliver_output(slot, result);
+  claim_output(slot, result.dtype(), result.shape());
+  call.memory->copy(result, slot, call.stream);
 }
 
 }  // namespace ferrule

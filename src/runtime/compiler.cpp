@@ -11,6 +11,7 @@
 #include "runtime/interpreted.h"
 #include "runtime/per_shape.h"
 #include "runtime/sequence.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
 namespace {
@@ -109,7 +110,7 @@ std::unique_ptr<Executable> Compiler::fall_back(Graph graph) {
     fallback_ = find_backend(std::string(kDefaultBackend)).create(options_);
   });
   prepare(graph, fallback_->target(), "");
-  return compile_part(std::move(graph), {*fallback_, ""});
+  return on_host(compile_part(std::move(graph), {*fallback_, ""}));
 }
 
 std::unique_ptr<Executable> Compiler::compile_part(Graph graph, const Site& site,

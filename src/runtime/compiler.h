@@ -21,6 +21,7 @@ class Compiler {
   std::unique_ptr<Executable> compile(Graph graph, std::vector<Partition>& partitions);
 
   bool is_outside() const { return entry_.is_outside; }
+  DeviceMemory* device_memory() const { return backend_->device_memory(); }
 
  private:
   // Who runs a part, and what errors call it if that is an outside engine.

@@ -1,5 +1,6 @@
 #include "runtime/engine.h"
 
+#include <algorithm>
 #include <map>
 
 #include "core/check.h"
@@ -7,6 +8,7 @@
 #include "core/fork.h"
 #include "core/limits.h"
 #include "ir/hints.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
 namespace {
@@ -93,13 +95,19 @@ void Runtime::Engine::warm_up(const std::vector<Shape>& shapes) const {
 }
 
 void Runtime::Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outputs,
-                          const Call& call) const {
+                          Call call) const {
   if (outputs.size() != outputs_.size()) {
     fail<InputError>("{} output(s) were given, but the model has {}", outputs.size(),
                      outputs_.size());
   }
   require_same_process();
-  checker_.check(inputs, outputs);
+  checker_.check(inputs, outputs, device());
+  call.memory = compiler_->device_memory();
+  call.on_device = !std::ranges::all_of(inputs, is_on_host);
+  std::vector<Tensor*> to_be_made;
+  for (Tensor& output : outputs) {
+    if (!output) to_be_made.push_back(&output);
+  }
   const LimitScope limited(*options_.limits);
   try {
     executable_->run(inputs, outputs, call);
@@ -108,6 +116,18 @@ void Runtime::Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outp
     for (const Tensor& input : inputs) shapes.push_back(input.shape());
     blame_inputs(checker_.inputs(), shapes);
   }
+  // A result may be a view of an input, a weight or another result.
+  const Device where = call.on_device ? device() : Device();
+  for (Tensor* output : to_be_made) {
+    if (output->owner().use_count() != 1 || output->device() != where) {
+      *output = copied_to(where, *output, call);
+    }
+  }
+}
+
+Device Runtime::Engine::device() const {
+  const DeviceMemory* memory = compiler_->device_memory();
+  return memory != nullptr ? memory->device() : Device();
 }
 
 }  // namespace ferrule

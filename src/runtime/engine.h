@@ -16,7 +16,9 @@ class Runtime::Engine {
  private:
   friend class Runtime;
 
-  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const Call& call) const;
+  // Outputs that it makes are in memory of their own: on the GPU if an input is.
+  void run(std::span<const Tensor> inputs, std::span<Tensor> outputs, Call call) const;
+  Device device() const;
   void warm_up(const std::vector<Shape>& shapes) const;
   void require_same_process() const;
 

@@ -3,6 +3,7 @@
 #include "core/stopwatch.h"
 #include "ops/control_flow.h"
 #include "ops/interpreter.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
 namespace {
@@ -67,7 +68,7 @@ class Interpreted final : public Executable {
 }  // namespace
 
 std::unique_ptr<Executable> interpreted(Graph graph, const CompileBody& compile_body) {
-  return std::make_unique<Interpreted>(std::move(graph), compile_body);
+  return on_host(std::make_unique<Interpreted>(std::move(graph), compile_body));
 }
 
 size_t structure_bytes(const Graph& graph) { return (graph.nodes().size() + 1) * 1536; }

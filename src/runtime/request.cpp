@@ -5,6 +5,7 @@
 #include "core/check.h"
 #include "ir/hints.h"
 #include "ir/type.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
 namespace {
@@ -97,7 +98,8 @@ void RequestChecker::check_shape(size_t input, DType dtype, const Shape& shape) 
   }
 }
 
-void RequestChecker::check(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const {
+void RequestChecker::check(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+                           Device device) const {
   if (inputs.size() != inputs_.size()) {
     fail<InputError>("{} input(s) were given, but the model takes {}: {}", inputs.size(),
                      inputs_.size(), names_of(inputs_));
@@ -107,16 +109,15 @@ void RequestChecker::check(std::span<const Tensor> inputs, std::span<const Tenso
       fail<InputError>("input '{}' is missing; the model takes {}", inputs_[i].name,
                        names_of(inputs_));
     }
-    if (inputs[i].device().kind != Device::Host) {
-      fail<InputError>("input '{}' is on a GPU, but this backend takes host memory",
-                       inputs_[i].name);
+    if (!is_within_reach(inputs[i].device(), device)) {
+      refuse_device(text("input '{}'", inputs_[i].name), inputs[i].device(), device);
     }
     check_shape(i, inputs[i].dtype(), inputs[i].shape());
   }
   for (size_t i = 0; i < outputs.size(); ++i) {
     if (!outputs[i]) continue;
-    if (outputs[i].device().kind != Device::Host) {
-      fail<InputError>("output {} is on a GPU, but this backend takes host memory", i);
+    if (!is_within_reach(outputs[i].device(), device)) {
+      refuse_device(text("output {}", i), outputs[i].device(), device);
     }
     const auto collides = [&](const Tensor& other) { return overlap(outputs[i], other); };
     if (std::ranges::any_of(inputs, collides) || std::ranges::any_of(outputs.first(i), collides)) {

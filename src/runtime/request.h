@@ -16,7 +16,9 @@ class RequestChecker {
   const std::vector<TensorInfo>& inputs() const { return inputs_; }
 
   // Allocates nothing unless it fails.
-  void check(std::span<const Tensor> inputs, std::span<const Tensor> outputs) const;
+  // `device` is where tensors may be beside the host.
+  void check(std::span<const Tensor> inputs, std::span<const Tensor> outputs,
+             Device device = {}) const;
 
   // In the model's order.
   std::vector<Tensor> ordered(const NamedTensors& inputs) const;

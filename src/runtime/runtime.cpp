@@ -5,16 +5,9 @@
 #include "core/check.h"
 #include "core/limits.h"
 #include "runtime/engine.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
-namespace {
-
-// A result may be a view of an input, a weight or another result.
-void make_independent(Tensor& output) {
-  if (output.owner().use_count() != 1) output = output.clone();
-}
-
-}  // namespace
 
 std::vector<Tensor> Runtime::infer(const NamedTensors& inputs) const {
   return infer(engine_->checker_.ordered(inputs));
@@ -23,7 +16,6 @@ std::vector<Tensor> Runtime::infer(const NamedTensors& inputs) const {
 std::vector<Tensor> Runtime::infer(std::span<const Tensor> inputs) const {
   std::vector<Tensor> results(outputs().size());
   engine_->run(inputs, results, {});
-  std::ranges::for_each(results, make_independent);
   return results;
 }
 
@@ -33,12 +25,25 @@ std::vector<Tensor> Runtime::infer(const Tensor& input) const {
 
 void Runtime::infer(std::span<const Tensor> inputs, std::span<Tensor> outputs,
                     Stream stream) const {
-  std::vector<Tensor*> to_be_made;
-  for (Tensor& output : outputs) {
-    if (!output) to_be_made.push_back(&output);
-  }
   engine_->run(inputs, outputs, {.stream = stream});
-  for (Tensor* output : to_be_made) make_independent(*output);
+}
+
+Tensor Runtime::copy_to(Device where, const Tensor& tensor, Stream stream) const {
+  if (!tensor) fail<InputError>("there is no tensor to copy");
+  if (!is_within_reach(where, device())) refuse_device("the copy", where, device());
+  if (!is_within_reach(tensor.device(), device())) {
+    refuse_device("the tensor", tensor.device(), device());
+  }
+  engine_->require_same_process();
+  return copied_to(where, tensor,
+                   {.stream = stream, .memory = engine_->compiler_->device_memory()});
+}
+
+void Runtime::hand_over(const Tensor& tensor, Stream stream, Stream reader) const {
+  if (is_on_host(tensor) || stream == reader) return;
+  if (tensor.device() != device()) refuse_device("the tensor", tensor.device(), device());
+  engine_->require_same_process();
+  engine_->compiler_->device_memory()->hand_over(tensor, stream, reader);
 }
 
 void Runtime::warm_up(const std::vector<NamedShapes>& requests) const {
@@ -72,5 +77,6 @@ const std::vector<TensorInfo>& Runtime::outputs() const { return engine_->output
 const std::vector<Partition>& Runtime::partitions() const { return engine_->partitions_; }
 const std::string& Runtime::backend() const { return engine_->options_.backend; }
 int Runtime::threads() const { return engine_->options_.threads; }
+Device Runtime::device() const { return engine_->device(); }
 
 }  // namespace ferrule

@@ -71,10 +71,25 @@ class Sequence final : public Executable {
       for (const size_t slot : stage.inputs) given.push_back(slots[slot]);
       for (const size_t slot : stage.last_uses) slots[slot] = Tensor();
       std::vector<Tensor> results(stage.outputs.size());
-      stage.executable->run(given, results, call);
+      Call inner = call;
+      for (size_t i = 0; call.memory != nullptr && i < results.size(); ++i) {
+        // A GPU writes straight into the caller's tensor, and keeps what only later parts read.
+        const size_t output = std::ranges::find(outputs_, stage.outputs[i]) - outputs_.begin();
+        if (output < outputs.size()) {
+          results[i] = outputs[output];
+        } else {
+          inner.on_device = true;
+        }
+      }
+      stage.executable->run(given, results, inner);
       for (size_t i = 0; i < results.size(); ++i) slots[stage.outputs[i]] = std::move(results[i]);
     }
-    for (size_t i = 0; i < outputs.size(); ++i) deliver_output(outputs[i], slots[outputs_[i]]);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Tensor& result = slots[outputs_[i]];
+      const bool is_written = call.memory != nullptr && outputs[i] && result.size() > 0 &&
+                              outputs[i].data() == result.data();
+      if (!is_written) deliver_output(outputs[i], result, call);
+    }
   }
 
   // Reaches the parts whose shapes are fixed or are the graph's inputs'.

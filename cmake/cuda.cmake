@@ -1,0 +1,66 @@
+# Finds CUDA, and compiles .cu files. CMake's own support is not used: before 3.28 it does not know
+# the layout of NVIDIA's wheels, and it fails where this goes without.
+
+option(FERRULE_CUDA "Build the cuda plug-in if nvcc, cuDNN and cuBLASLt are found" ON)
+set(FERRULE_CUDA_ARCHITECTURES "75;80;86;90" CACHE STRING
+  "Compute capabilities to compile for. The last is also kept as PTX, for newer cards")
+set(FERRULE_CUDA_FOUND OFF)
+if(NOT FERRULE_CUDA OR FERRULE_SANITIZE)
+  return()
+endif()
+
+# `make cuda` installs NVIDIA's wheels into .venv.
+file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/*)
+find_program(FERRULE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH ${wheels} PATHS /usr/local/cuda
+  PATH_SUFFIXES bin)
+if(NOT FERRULE_NVCC)
+  return()
+endif()
+file(REAL_PATH ${FERRULE_NVCC} nvcc)
+cmake_path(GET nvcc PARENT_PATH toolkit)
+cmake_path(GET toolkit PARENT_PATH toolkit)
+
+set(FERRULE_CUDA_INCLUDES "")
+foreach(header cuda_runtime_api.h cublasLt.h cudnn_graph.h)
+  unset(folder)
+  find_path(folder ${header} HINTS ${toolkit} ENV CUDNN_PATH ${wheels} PATH_SUFFIXES include NO_CACHE)
+  if(NOT folder)
+    message(WARNING "The cuda plug-in is left out: ${header} is missing. `make cuda` gets it.")
+    return()
+  endif()
+  list(APPEND FERRULE_CUDA_INCLUDES ${folder})
+endforeach()
+find_library(FERRULE_CUDART libcudart_static.a HINTS ${toolkit} PATH_SUFFIXES lib64 lib NO_CACHE)
+execute_process(COMMAND ${nvcc} --version OUTPUT_VARIABLE banner)
+if(NOT FERRULE_CUDART OR NOT banner MATCHES "release (1[2-9]|[2-9][0-9])\\.")
+  message(WARNING "The cuda plug-in is left out: it needs CUDA 12 or later, with its static runtime.")
+  return()
+endif()
+set(FERRULE_CUDA_FOUND ON)
+
+# The last places where the plug-in looks for cuDNN and cuBLASLt.
+list(REMOVE_DUPLICATES FERRULE_CUDA_INCLUDES)
+list(TRANSFORM FERRULE_CUDA_INCLUDES REPLACE "/include/?$" "" OUTPUT_VARIABLE FERRULE_CUDA_FOLDERS)
+list(JOIN FERRULE_CUDA_FOLDERS ":" FERRULE_CUDA_FOLDERS)
+
+function(add_cuda_sources target)
+  set(codes "")
+  foreach(architecture ${FERRULE_CUDA_ARCHITECTURES})
+    list(APPEND codes -gencode=arch=compute_${architecture},code=sm_${architecture})
+  endforeach()
+  list(GET FERRULE_CUDA_ARCHITECTURES -1 newest)
+  list(APPEND codes -gencode=arch=compute_${newest},code=compute_${newest})
+  foreach(source ${ARGN})
+    cmake_path(NORMAL_PATH source)
+    cmake_path(GET source STEM stem)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${stem}.cu.o)
+    # Relative names for what it writes, so that build folders share their objects through ccache.
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
+      COMMENT "Building CUDA object ${stem}.cu.o"
+      COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -DNDEBUG
+              ${codes} --expt-relaxed-constexpr -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
+              -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+              -MD -MF ${stem}.cu.o.d -c ${source} -o ${stem}.cu.o)
+    target_sources(${target} PRIVATE ${object})
+  endforeach()
+endfunction()
