@@ -7,14 +7,14 @@
 #include <optional>
 #include <variant>
 
-#include "core/elements.h"
+#include "backends/cuda/kernels/kernel.h"
 #include "ferrule/runtime.h"
 
 namespace ferrule::cuda {
 
 // Of the arena, of each buffer in it, and of each constant.
 constexpr size_t kBufferAlignment = 256;
-// Of the inputs and outputs that a plan is given, and of every array in a library call.
+// Of the address of every array in a library call.
 constexpr size_t kVectorBytes = 16;
 
 // Numbers that are uploaded once.
@@ -28,7 +28,7 @@ struct Constant {
 };
 
 struct Buffer {
-  // Only launches touch inputs and outputs, which are dense and row-major.
+  // Only own kernels touch inputs and outputs, which are dense and row-major.
   enum Space : uint8_t { Arena, Constant, Input, Output };
 
   Space space = Arena;
@@ -37,32 +37,13 @@ struct Buffer {
   size_t bytes = 0;
 };
 
-// A place in a buffer; by default none, which reads as a null pointer.
-struct Address {
-  int32_t buffer = -1;
-  int64_t bytes = 0;
-
-  explicit operator bool() const { return buffer >= 0; }
-};
-
-// An operand of a library call. Strides count elements. An optional one is absent without dims.
-struct Array {
-  Address address{};
-  DType dtype = DType::Float32;
-  Shape dims{};
-  Ints strides{};
-
-  explicit operator bool() const { return !dims.empty(); }
-};
-
-struct Activation {
-  // Gelu is the exact one. Clamp keeps to [low, high]; LeakyRelu's slope is `low`.
-  enum Kind : uint8_t { None, Relu, Clamp, LeakyRelu, Sigmoid, Swish, Gelu };
-
-  Kind kind = None;
-  float low = 0;
-  float high = 0;
-};
+// The address of an array in a plan names a buffer and an offset in it, until it is relocated.
+constexpr int kOffsetBits = 40;
+constexpr uint64_t plan_address(size_t buffer, size_t offset) {
+  return ((uint64_t{buffer} + 1) << kOffsetBits) + offset;
+}
+constexpr size_t buffer_of(uint64_t address) { return (address >> kOffsetBits) - 1; }
+constexpr size_t offset_of(uint64_t address) { return address % (uint64_t{1} << kOffsetBits); }
 
 // For cuDNN. Floats are summed in float32, and int8 in int32. Then, in float32,
 //
@@ -85,6 +66,7 @@ struct Convolution {
   // Laid out like y, and never the same memory. Only int8 has a scale other than 1.
   Array residual{};
   float residual_scale = 1;
+  // Identity, Relu, Clamp, LeakyRelu, Sigmoid, Swish with an alpha of 1, or the exact Gelu.
   Activation activation{};
   // Whether float32 operands may be rounded to TF32.
   bool tf32 = false;
@@ -115,22 +97,27 @@ struct Attention {
   float scale = 1;
 };
 
-// One of Ferrule's own kernels, whose one parameter is a plain struct.
-struct Launch {
-  // Where in the struct an address goes, once the buffers have theirs.
-  struct Pointer {
-    size_t offset;
-    Address address;
+// The arrays of a library call have no step: its int8 elements are plain integers.
+using Work = std::variant<Kernel, Convolution, Product, Attention>;
+
+// Calls visit(array, is_written) for each array that is present.
+template <class AnyWork, class Visit>
+void for_each_operand(AnyWork& work, Visit visit) {
+  const auto call = [&](auto& y, auto&... inputs) {
+    ((inputs ? void(visit(inputs, false)) : void()), ...);
+    visit(y, true);
   };
-
-  std::string_view kernel{};
-  std::array<uint32_t, 3> grid{1, 1, 1}, block{1, 1, 1};
-  uint32_t shared_bytes = 0;
-  std::vector<std::byte> arguments{};
-  std::vector<Pointer> pointers{};
-};
-
-using Work = std::variant<Launch, Convolution, Product, Attention>;
+  if (auto* kernel = std::get_if<Kernel>(&work)) {
+    for_each_array(*kernel, visit);
+  } else if (auto* conv = std::get_if<Convolution>(&work)) {
+    call(conv->y, conv->x, conv->weights, conv->scale, conv->bias, conv->residual);
+  } else if (auto* product = std::get_if<Product>(&work)) {
+    call(product->y, product->a, product->b, product->bias, product->residual);
+  } else {
+    auto& attention = std::get<Attention>(work);
+    call(attention.y, attention.q, attention.k, attention.v, attention.mask);
+  }
+}
 
 // Steps are issued in order. Stream 0 is the caller's: the others start after it, and it waits for
 // all of them at the end. Library calls on different streams need different workspaces.
@@ -147,9 +134,9 @@ struct Plan {
   struct Output {
     DType dtype;
     Shape shape;
-    // If set, the first size depends on data: `shape` has its bound, and this int32 in the arena
+    // If set, the first size depends on data: `shape` has its bound, and this int64 in the arena
     // has the size when the plan ends.
-    Address rows{};
+    Array rows{};
   };
 
   std::vector<Buffer> buffers;
