@@ -35,7 +35,8 @@ void refuse_device(const std::string& what, Device where, Device own) {
     fail<InputError>("{} is on a GPU, but this backend takes host memory", what);
   }
   fail<InputError>(
-      "{} is on GPU {}, but this Runtime is on GPU {}\nhint: the backend option 'device' chooses it",
+      "{} is on GPU {}, but this Runtime is on GPU {}\nhint: the backend option 'device' chooses "
+      "it",
       what, where.index, own.index);
 }
 
