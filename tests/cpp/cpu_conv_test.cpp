@@ -64,7 +64,7 @@ TEST(CpuConv, Grouped) {
     const int64_t outputs = net.chance(0.6) ? inputs : net.one_of({2, 3, 17});
     add_conv(net, geometry, net.between(2, 9), inputs, outputs);
   };
-  expect_tuned(check_against_reference(100, build), {"conv"});
+  expect_tuned(check_against_reference(130, build), {"conv", "narrow_groups"});
 }
 
 TEST(CpuConv, DeeperThanOneChunk) {
@@ -86,6 +86,17 @@ TEST(CpuConv, Depthwise) {
   expect_tuned(check_against_reference(250, build), {"depthwise"});
 }
 
+// The same stride both ways, which has a kernel of its own.
+TEST(CpuConv, DepthwiseThreeByThree) {
+  const auto build = [](Net& net) {
+    const int64_t stride = net.between(1, 2);
+    Window window{{3, 3}, {stride, stride}};
+    for (int side = 0; side < 4; ++side) window.pads.push_back(net.one_of({0, 1, 1, 1, 2, 4}));
+    add_conv(net, {window, {net.between(3, 9), net.between(3, 16)}}, net.channels(), 1, 1);
+  };
+  expect_tuned(check_against_reference(100, build), {"depthwise"});
+}
+
 TEST(CpuConv, Winograd) {
   const auto build = [](Net& net) {
     Window window{{3, 3}};
@@ -93,7 +104,8 @@ TEST(CpuConv, Winograd) {
     const int64_t largest = net.one_of({10, 27});
     const Geometry geometry{window, {net.between(5, largest), net.between(5, largest)}};
     const int64_t inputs = net.one_of({16, 17, 32, 41});
-    add_conv(net, geometry, 1, inputs, net.one_of({9, 16, 33, 70}));
+    const int64_t groups = net.one_of({1, 1, 1, 3});
+    add_conv(net, geometry, groups, inputs, net.one_of({9, 16, 33, 70}));
   };
   expect_tuned(check_against_reference(60, build), {"winograd2", "winograd4"});
 }

@@ -1,4 +1,5 @@
 // Ferrule's tuned engine.
+#include "backends/cpu/bf16.h"
 #include "backends/cpu/dynamic_quantization.h"
 #include "backends/cpu/isa.h"
 #include "backends/cpu/planner.h"
@@ -18,8 +19,9 @@ class CpuBackend final : public Backend, Target {
   const Target& target() const override { return *this; }
   bool takes_any_shapes() const override { return false; }
 
-  // The float kernels compute in float32. Once weights are that wide, more can be folded into them.
+  // Values are held in float32. Once weights are that wide, more can be folded into them.
   void lower(Graph& graph) const override {
+    mark_bf16_products(graph);
     if (widen_to_float32(graph)) simplify(graph);
     if (narrow_integer_sums(graph)) simplify(graph);
     if (dequantize_other_constants(graph)) simplify(graph);

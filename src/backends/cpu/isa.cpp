@@ -15,7 +15,10 @@ std::vector<const Kernels*> usable_kernels() {
       __builtin_cpu_supports("bmi2")) {
     if (__builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512cd")) {
-      if (__builtin_cpu_supports("avx512vnni")) usable.push_back(&avx512::kVnniKernels);
+      if (__builtin_cpu_supports("avx512vnni")) {
+        if (__builtin_cpu_supports("avx512bf16")) usable.push_back(&avx512::kBf16Kernels);
+        usable.push_back(&avx512::kVnniKernels);
+      }
       usable.push_back(&avx512::kKernels);
     }
     if (__builtin_cpu_supports("avxvnni")) usable.push_back(&avx2::kVnniKernels);
@@ -27,14 +30,16 @@ std::vector<const Kernels*> usable_kernels() {
 }
 
 const Kernels& choose_kernels() {
-  constexpr std::string_view kBestFirst[] = {"avx512vnni", "avx512", "avx2vnni", "avx2",
-                                             "portable"};
+  constexpr std::string_view kBestFirst[] = {"avx512bf16", "avx512vnni", "avx512",
+                                             "avx2vnni",   "avx2",       "portable"};
   const char* cap = std::getenv("FERRULE_ISA");
   const auto* limit =
       cap == nullptr || *cap == '\0' ? kBestFirst : std::ranges::find(kBestFirst, cap);
   if (limit == std::end(kBestFirst)) {
     fail<InputError>(
-        "FERRULE_ISA is '{}', but must be avx512vnni, avx512, avx2vnni, avx2 or portable", cap);
+        "FERRULE_ISA is '{}', but must be avx512bf16, avx512vnni, avx512, avx2vnni, avx2 or "
+        "portable",
+        cap);
   }
   for (const Kernels* kernels : usable_kernels()) {
     if (std::ranges::find(kBestFirst, kernels->name) >= limit) return *kernels;

@@ -36,6 +36,7 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const 
   }
   const ArenaPool::Lease arena(resources_.arenas, working_bytes());
   const ThreadPool::Team team(resources_.pool);
+  Lookahead lookahead(parts_.weights);
   const Frame frame{resources_.kernels,
                     team,
                     parts_.buffers,
@@ -43,8 +44,10 @@ void Plan::run(std::span<const Tensor> inputs, std::span<Tensor> outputs, const 
                     outputs,
                     arena.data(),
                     arena.data() + parts_.arena_bytes,
-                    parts_.scratch_bytes};
+                    parts_.scratch_bytes,
+                    lookahead};
   for (const Step& step : parts_.steps) {
+    lookahead.enter_step(&step - parts_.steps.data());
     if (call.profile == nullptr) {
       step.run(frame);
       continue;
@@ -66,8 +69,9 @@ void Plan::warm_up(const std::vector<Shape>&) const {
 size_t Plan::bytes() const {
   // A step's names and what its function has captured, as measured on typical networks.
   constexpr size_t kStepExtras = 640;
-  return sizeof(Plan) + parts_.table_bytes + parts_.buffers.capacity() * sizeof(Buffer) +
-         parts_.steps.capacity() * sizeof(Step) + parts_.steps.size() * kStepExtras;
+  return sizeof(Plan) + parts_.table_bytes + parts_.weights.bytes() +
+         parts_.buffers.capacity() * sizeof(Buffer) + parts_.steps.capacity() * sizeof(Step) +
+         parts_.steps.size() * kStepExtras;
 }
 
 }  // namespace ferrule::cpu

@@ -4,6 +4,7 @@
 #include <functional>
 
 #include "backends/cpu/kernels/kernels.h"
+#include "backends/cpu/lookahead.h"
 #include "core/arena.h"
 #include "core/thread_pool.h"
 #include "core/weight_cache.h"
@@ -41,6 +42,17 @@ struct Matrix {
   int64_t pitch = 0;
 };
 
+// What a thread has to itself during a step.
+struct Workspace {
+  std::byte* scratch = nullptr;
+  // Only the caller's thread has one.
+  Lookahead* lookahead = nullptr;
+
+  // With the scratch that follows its first `bytes`, aligned again.
+  Workspace after(size_t bytes) const { return {scratch + aligned(bytes), lookahead}; }
+  static size_t aligned(size_t bytes) { return (bytes + 63) / 64 * 64; }
+};
+
 // What a step sees of one run.
 struct Frame {
   const Kernels& kernels;
@@ -51,6 +63,7 @@ struct Frame {
   std::byte* arena;
   std::byte* first_scratch;
   size_t scratch_bytes;
+  Lookahead& lookahead;
 
   void* memory(Address address) const;
   template <class T>
@@ -64,6 +77,9 @@ struct Frame {
   }
   // A thread's own memory, as much as the step asked for, aligned to a cache line.
   std::byte* scratch(int thread) const { return first_scratch + thread * scratch_bytes; }
+  Workspace workspace(int thread) const {
+    return {scratch(thread), thread == 0 ? &lookahead : nullptr};
+  }
 };
 
 struct Step {
@@ -86,6 +102,7 @@ class Plan final : public Executable {
     std::vector<Buffer> buffers;
     std::vector<Step> steps;
     std::vector<Output> outputs;
+    WeightSequence weights;
     size_t arena_bytes = 0;
     // For each thread.
     size_t scratch_bytes = 0;

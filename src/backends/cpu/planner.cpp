@@ -4,6 +4,7 @@
 #include <cstring>
 #include <map>
 
+#include "backends/cpu/bf16.h"
 #include "backends/cpu/steps/codes.h"
 #include "backends/cpu/steps/copy.h"
 #include "backends/cpu/steps/reference.h"
@@ -65,6 +66,19 @@ std::optional<int64_t> pitch_of(const Layout& layout, const Ints& order, size_t 
   return rows > 1 ? matrix->strides[0] : columns;
 }
 
+Planner::Planner(Resources& resources, Graph graph)
+    : resources_(resources), graph_(std::move(graph)), bf16_products_(take_bf16_products(graph_)) {}
+
+Numbers Planner::numbers_of(const Node& node) const {
+  return kernels().bf16_product != nullptr && bf16_products_.contains(&node) ? Numbers::BFloat16
+                                                                             : Numbers::Float32;
+}
+
+const View& Planner::bind(const Value* value, View view) {
+  tenants_.emplace(view.buffer, value);
+  return views_[value] = std::move(view);
+}
+
 int32_t Planner::add_buffer(Buffer buffer, size_t bytes) {
   parts_.buffers.push_back(std::move(buffer));
   lifetimes_.push_back({bytes, now_, now_});
@@ -97,7 +111,7 @@ View Planner::place(const Value* value, const Ints& order, int depth) {
   // Concats within Concats are followed by recursion, which the stack must hold.
   constexpr int kDeepest = 256;
   if (const auto found = reserved_.find(value); found != reserved_.end())
-    return views_[value] = found->second;
+    return bind(value, found->second);
   const Shape shape = value->type.shape();
   for (const Node* user : value->users) {
     const auto* concat = user->op.as<Concat>();
@@ -116,9 +130,32 @@ View Planner::place(const Value* value, const Ints& order, int depth) {
       start += user->inputs[i]->type.dims[order.back()].value();
     const View& whole = reserved_[joined];
     const View share = whole.with(whole.layout.sliced(order.back(), start, shape[order.back()]));
-    if (pitch_of(share.layout, order, 1)) return views_[value] = share;
+    if (pitch_of(share.layout, order, 1)) return bind(value, share);
   }
-  return views_[value] = allocate(value->type.dtype, shape, order);
+  return bind(value, allocate(value->type.dtype, shape, order));
+}
+
+bool Planner::place_over(const Value* value, const Ints& order, const Value* addend,
+                         const Node& sum) {
+  const View room = view(addend);
+  const auto joins = [](const Node* user) { return user->op.as<Concat>() != nullptr; };
+  if (parts_.buffers[room.buffer].space != Buffer::Arena || room.shape() != value->type.shape() ||
+      lifetimes_[room.buffer].bytes != bytes_of(room.dtype, room.shape()) ||
+      !room.layout.permuted(order).is_row_major() || std::ranges::any_of(value->users, joins)) {
+    return false;
+  }
+  const auto is_over = [&](const Node* user) {
+    const auto found = planned_at_.find(user);
+    return user == &sum || (found != planned_at_.end() && found->second < now_);
+  };
+  const auto [first, last] = tenants_.equal_range(room.buffer);
+  const bool is_spent = std::all_of(first, last, [&](const auto& tenant) {
+    return tenant.second->output_count == 0 && std::ranges::all_of(tenant.second->users, is_over);
+  });
+  if (!is_spent) return false;
+  tenants_.erase(room.buffer);
+  bind(value, room);
+  return true;
 }
 
 View Planner::dense(const View& source, const Ints& order) {
@@ -179,7 +216,9 @@ Address Planner::packed(const Value* value, const std::string& format, int64_t s
 Address Planner::packed(const Tensor& constant, const std::string& format, int64_t size,
                         const std::function<void(float*)>& fill) {
   const std::string key = text("{} of {}", format, constant.shape());
-  return {add_buffer({Buffer::Constant, 0, resources_.weights.get(constant, key, size, fill)}, 0)};
+  const std::shared_ptr<void> memory = resources_.weights.get(constant, key, size, fill);
+  parts_.weights.add(memory.get(), size * static_cast<int64_t>(sizeof(float)));
+  return {add_buffer({Buffer::Constant, 0, memory}, 0)};
 }
 
 Address Planner::address(const View& view) {
@@ -189,7 +228,7 @@ Address Planner::address(const View& view) {
 
 void Planner::absorb(const Node& node) {
   if (&node == current_) return;
-  absorbed_.insert(&node);
+  planned_at_[&node] = now_;
   layer_.shape = node.output()->type.shape();
   layer_.ops += text("+{}", node.op.name());
 }
@@ -200,6 +239,7 @@ void Planner::add_step(std::string_view kernel, double flops, std::function<void
   layer_.kernel = kernel;
   layer_.flops = flops;
   parts_.steps.push_back({layer_, std::move(run), continues});
+  parts_.weights.end_step();
   parts_.scratch_bytes = std::max<size_t>(
       parts_.scratch_bytes, round_up(static_cast<int64_t>(scratch_bytes), kCacheLine));
 }
@@ -254,7 +294,7 @@ Plan::Parts Planner::finish() && {
   }
   for (const Node& node : graph_.nodes()) {
     try {
-      if (!absorbed_.contains(&node)) plan_node(node);
+      if (planned_at_.emplace(&node, now_).second) plan_node(node);
     } catch (const std::exception&) {
       rethrow_in(to_string(node));
     }

@@ -41,16 +41,20 @@ Ints channels_last(size_t rank);
 // between rows, if they are evenly spaced and each is dense.
 std::optional<int64_t> pitch_of(const Layout& layout, const Ints& order, size_t inner);
 
+enum class Numbers : uint8_t { Float32, BFloat16 };
+
 class Planner {
  public:
   // Writes part `part` of the packed form of the floats at `source`.
   using Pack = std::function<void(float* source, float* packed, int64_t part)>;
 
-  Planner(Resources& resources, Graph graph) : resources_(resources), graph_(std::move(graph)) {}
+  Planner(Resources& resources, Graph graph);
   Plan::Parts finish() &&;
 
   const Kernels& kernels() const { return resources_.kernels; }
   int threads() const { return resources_.pool.threads(); }
+  // What a convolution or a product of matrices should multiply.
+  Numbers numbers_of(const Node& node) const;
 
   // Whether a value is computed by now, so that the current node's step could read it.
   bool is_ready(const Value* value) const {
@@ -58,7 +62,7 @@ class Planner {
   }
   // A value, as it lies.
   View view(const Value* value);
-  void bind(const Value* value, View view) { views_[value] = std::move(view); }
+  const View& bind(const Value* value, View view);
   // Null unless the value is held as codes.
   const Coded* coded(const Value* value) const;
   void bind(const Value* value, Coded coded) { coded_[value] = std::move(coded); }
@@ -69,6 +73,9 @@ class Planner {
   // Where to write a value, with its axes in this order. That is its share of a Concat's result if
   // one joins it along the innermost axis, so the other axes may be spaced wider.
   View place(const Value* value, const Ints& order, int depth = 0);
+  // Places a value over `addend`, which only the absorbed `sum` still needs, if that is possible.
+  // Writing lines that have just been read halves the traffic to memory.
+  bool place_over(const Value* value, const Ints& order, const Value* addend, const Node& sum);
 
   // `source` if it is dense in this order, or else a copy that is.
   View dense(const View& source, const Ints& order);
@@ -108,6 +115,7 @@ class Planner {
 
   Resources& resources_;
   Graph graph_;
+  std::unordered_set<const Node*> bf16_products_;
   Plan::Parts parts_;
   // By buffer, counted in nodes.
   std::vector<Lifetime> lifetimes_;
@@ -122,7 +130,10 @@ class Planner {
   std::unordered_set<const Node*> bypassed_;
   // Results of Concat nodes to come, allocated for the sake of their inputs.
   std::unordered_map<const Value*, View> reserved_;
-  std::unordered_set<const Node*> absorbed_;
+  // The nodes that have been reached or absorbed, and when.
+  std::unordered_map<const Node*, size_t> planned_at_;
+  // By buffer, the values that have lain in it.
+  std::unordered_multimap<int32_t, const Value*> tenants_;
   std::unordered_map<const Value*, size_t> uses_planned_;
 };
 

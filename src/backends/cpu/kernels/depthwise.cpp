@@ -1,5 +1,5 @@
 // Depthwise convolution in channels-last: a vector of channels at a run of neighbouring pixels.
-#include "backends/cpu/kernels/codes.h"
+#include "backends/cpu/kernels/depthwise.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
@@ -17,27 +17,38 @@ struct Run {
   int64_t last;
 };
 
-// Codes are convolved as floats, in which their products and sums are exact, and which take no more
-// instructions than integers would.
-template <class T, class Part>
-FERRULE_INLINE Vec input_at(const T* x, const DepthwiseRow<T>& row, Part part) {
-  if constexpr (sizeof(T) == 1) return load(x, part) - splat(row.zero);
-  return load(x, part);
-}
+// What a lane reads: its own channel,
+struct Own {
+  static FERRULE_INLINE Own of(int64_t /*group*/, int64_t /*member*/) { return {}; }
+  FERRULE_INLINE Vec operator()(Vec x) const { return x; }
+};
+
+// or one member of its group.
+struct Member {
+  decltype(hn::IndicesFromVec(kTag, hn::Zero(kIntTag))) lanes;
+
+  static FERRULE_INLINE Member of(int64_t group, int64_t member) {
+    const auto first =
+        hn::And(hn::Iota(kIntTag, 0), hn::Set(kIntTag, static_cast<int32_t>(-group)));
+    return {hn::IndicesFromVec(kTag, first + hn::Set(kIntTag, static_cast<int32_t>(member)))};
+  }
+  FERRULE_INLINE Vec operator()(Vec x) const { return hn::TableLookupLanes(x, lanes); }
+};
 
 // With the width and the stride fixed, each input is loaded once for all the taps that use it.
 template <int kWidth, int kStride, bool kAtEdge>
 struct Sliding {
-  template <class T, class Part>
-  static FERRULE_INLINE void add_row(Vec (&sums)[kRun], const DepthwiseRow<T>& row, const Run& run,
-                                     const T* x, const float* taps, Part part) {
+  template <class T, class Read>
+  static FERRULE_INLINE void add_row(Vec (&sums)[kRun], const DepthwiseLines<T>& row,
+                                     const Run& run, const T* x, const float* taps,
+                                     const Read& read) {
     Vec weights[kWidth];
     FERRULE_UNROLL for (int k = 0; k < kWidth; ++k) weights[k] = load(taps + k * kLanes);
     const int64_t pitch = row.pitch;
     int64_t at = run.start * pitch;
     FERRULE_UNROLL for (int j = 0; j < (kRun - 1) * kStride + kWidth; ++j, at += pitch) {
       if (kAtEdge && (j < run.first || j >= run.last)) continue;
-      const Vec input = input_at(x + at, row, part);
+      const Vec input = read(x + at);
       FERRULE_UNROLL for (int k = 0; k < kWidth; ++k) {
         const int i = (j - k) / kStride;
         if (j >= k && (j - k) % kStride == 0 && i < kRun)
@@ -49,58 +60,59 @@ struct Sliding {
 
 // Any width, stride and dilation.
 struct General {
-  template <class T, class Part>
-  static FERRULE_INLINE void add_row(Vec (&sums)[kRun], const DepthwiseRow<T>& row, const Run& run,
-                                     const T* x, const float* taps, Part part) {
+  template <class T, class Read>
+  static FERRULE_INLINE void add_row(Vec (&sums)[kRun], const DepthwiseLines<T>& row,
+                                     const Run& run, const T* x, const float* taps,
+                                     const Read& read) {
     for (int64_t k = 0; k < row.kernel_width; ++k) {
       const Vec weight = load(taps + k * kLanes);
       FERRULE_UNROLL for (int i = 0; i < kRun; ++i) {
         const int64_t j = i * row.stride + k * row.dilation;
         if (j < run.first || j >= run.last) continue;
-        sums[i] = hn::MulAdd(input_at(x + (run.start + j) * row.pitch, row, part), weight, sums[i]);
+        sums[i] = hn::MulAdd(read(x + (run.start + j) * row.pitch), weight, sums[i]);
       }
     }
   }
 };
 
-// By value: the stores could otherwise change them, for all the compiler knows.
-template <class Window, class T>
-void convolve_run(const DepthwiseRow<T> row,
+// Of the first line. By value: the stores could otherwise change them, for all the compiler knows.
+template <class Window, class Pick, class T>
+void convolve_run(const DepthwiseLines<T> row,
                   const Run run) {  // NOLINT(performance-unnecessary-value-param)
-  constexpr bool kIsBare = sizeof(T) == 1;
-  const Epilogue epilogue = kIsBare ? Epilogue{} : row.epilogue.from(run.output, 0);
-  const Rows y = row.y.from(run.output, 0);
-  const bool clamps = epilogue.activation.kind == Activation::Clamp;
-  const Vec low = splat(clamps ? epilogue.activation.a : -__builtin_inff());
-  const Vec high = splat(clamps ? epilogue.activation.b : __builtin_inff());
+  const FloatWriter write =
+      FloatWriter::of(row.y.from(run.output, 0), row.epilogue.from(run.output, 0));
+  const int64_t group = __is_same(Pick, Own) ? 1 : row.group;
+  const int64_t row_taps = row.kernel_width * kLanes;
   for_each_vector(row.channels, [&](int64_t c, auto part) FERRULE_LAMBDA {
     Vec sums[kRun];
-    const Vec bias = epilogue.bias != nullptr ? load(epilogue.bias + c, part) : splat(0);
+    const Vec bias = write.start(c, part);
     FERRULE_UNROLL for (Vec& sum : sums) sum = bias;
-    for (int64_t r = 0; r < row.kernel_rows; ++r) {
-      Window::add_row(sums, row, run, row.rows[r] + c,
-                      row.weights + c * row.taps + r * row.kernel_width * kLanes, part);
+    const float* taps = row.weights + c * group * row.kernel_rows * row.kernel_width;
+    for (int64_t member = 0; member < group; ++member) {
+      const auto read = [&, pick = Pick::of(group, member)](const T* x)
+                            FERRULE_LAMBDA { return pick(input_at(x, row.zero, part)); };
+      for (int64_t r = 0; r < row.kernel_rows; ++r, taps += row_taps) {
+        if (row.rows[r] != nullptr) Window::add_row(sums, row, run, row.rows[r] + c, taps, read);
+      }
     }
     FERRULE_UNROLL for (int i = 0; i < kRun; ++i) {
       if (i == run.count) break;
-      if (epilogue.before.data != nullptr)
-        sums[i] = sums[i] + load(epilogue.before.from(i, c).data, part);
-      store(kIsBare ? sums[i] : clamp(sums[i], low, high), y.data + i * y.pitch + c, part);
+      write(sums[i], i, c, part);
     }
   });
 }
 
-template <class Inner, class Edge, class T>
-void convolve_row(const DepthwiseRow<T>& row) {
+template <class Inner, class Edge, class Pick, class T>
+void convolve_line(const DepthwiseLines<T>& row) {
   const int64_t reach = (kRun - 1) * row.stride + (row.kernel_width - 1) * row.dilation + 1;
   for (int64_t output = 0, finished = 0; output < row.output_width; output += kRun) {
     const int64_t start = output * row.stride - row.pad;
     const Run run{output, least(kRun, row.output_width - output), start, -start,
                   row.input_width - start};
     if (run.first <= 0 && run.last >= reach) {
-      convolve_run<Inner>(row, run);
+      convolve_run<Inner, Pick>(row, run);
     } else {
-      convolve_run<Edge>(row, run);
+      convolve_run<Edge, Pick>(row, run);
     }
     const int64_t done = output + run.count;
     if ((done - finished) * row.channels < 96 * kLanes && done < row.output_width) continue;
@@ -109,25 +121,49 @@ void convolve_row(const DepthwiseRow<T>& row) {
   }
 }
 
-template <int kWidth, int kStride, class T>
-bool try_sliding(const DepthwiseRow<T>& row) {
+template <int kWidth, int kStride, class Pick, class T>
+bool try_sliding(const DepthwiseLines<T>& row) {
   if (row.kernel_width != kWidth || row.stride != kStride || row.dilation != 1) return false;
-  convolve_row<Sliding<kWidth, kStride, false>, Sliding<kWidth, kStride, true>>(row);
+  convolve_line<Sliding<kWidth, kStride, false>, Sliding<kWidth, kStride, true>, Pick>(row);
   return true;
 }
 
-template <class T>
-void convolve(const DepthwiseRow<T>& row) {
-  if (try_sliding<3, 1>(row) || try_sliding<3, 2>(row) || try_sliding<5, 1>(row) ||
-      try_sliding<5, 2>(row) || try_sliding<7, 1>(row)) {
-    return;
+// Groups are nearly always under a window of three.
+template <class Pick, class T>
+void convolve(const DepthwiseLines<T>& lines) {
+  for (int64_t line = 0; line < lines.lines; ++line) {
+    DepthwiseLines<T> row = lines;
+    row.rows += line * row.kernel_rows;
+    row.y = row.y.from(line * row.output_width, 0);
+    row.epilogue = row.epilogue.from(line * row.output_width, 0);
+    if (try_sliding<3, 1, Pick>(row) || try_sliding<3, 2, Pick>(row)) continue;
+    if constexpr (__is_same(Pick, Own)) {
+      if (try_sliding<5, 1, Own>(row) || try_sliding<5, 2, Own>(row) || try_sliding<7, 1, Own>(row))
+        continue;
+    }
+    convolve_line<General, General, Pick>(row);
   }
-  convolve_row<General, General>(row);
 }
 
 }  // namespace
 
-void depthwise(const DepthwiseRow<float>& row) { convolve(row); }
-void depthwise_codes(const DepthwiseRow<uint8_t>& row) { convolve(row); }
+void depthwise(const DepthwiseLines<float>& lines) {
+  if (lines.group > 1) return convolve<Member>(lines);
+  if (!is_rolling(lines)) return convolve<Own>(lines);
+  roll(lines);
+  finish(lines.epilogue, lines.y, lines.lines * lines.output_width, lines.channels);
+}
+
+void depthwise_codes(const DepthwiseLines<uint8_t>& lines, const Requantization& result,
+                     int64_t first) {
+  if (!is_rolling(lines)) {
+    convolve<Own>(lines);
+  } else if (result.in_steps && result.residual.codes.data == nullptr) {
+    return roll(lines, result, first);
+  } else {
+    roll(lines);
+  }
+  requantize(result, lines.y, {first, 0, lines.lines * lines.output_width, lines.channels});
+}
 
 }  // namespace ferrule::cpu::FERRULE_ISA

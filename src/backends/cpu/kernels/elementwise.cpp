@@ -8,6 +8,9 @@ struct Mapping {
   int64_t rows, columns;
 };
 
+// A function is a long chain of steps that each wait for the last, so several are worked at once.
+constexpr int kTogether = 4;
+
 template <class Function>
 void map(Mapping m, Function function) {
   const bool dense = m.x.pitch == m.columns && m.y.pitch == m.columns &&
@@ -20,13 +23,12 @@ void map(Mapping m, Function function) {
     const auto put = [&](Vec value, int64_t c, auto part) FERRULE_LAMBDA {
       store(after != nullptr ? value + load(after + c, part) : value, y + c, part);
     };
-    // Two at a time: one function is a long chain of steps that each wait for the last.
     int64_t done = 0;
-    for (; done + 2 * kLanes <= columns; done += 2 * kLanes) {
-      const Vec first = function(load(x + done));
-      const Vec second = function(load(x + done + kLanes));
-      put(first, done, Whole{});
-      put(second, done + kLanes, Whole{});
+    for (; done + kTogether * kLanes <= columns; done += kTogether * kLanes) {
+      Vec values[kTogether];
+      FERRULE_UNROLL for (int i = 0; i < kTogether; ++i) values[i] =
+          function(load(x + done + i * kLanes));
+      FERRULE_UNROLL for (int i = 0; i < kTogether; ++i) put(values[i], done + i * kLanes, Whole{});
     }
     for_each_vector(columns - done, [&](int64_t c, auto part) FERRULE_LAMBDA {
       put(function(load(x + done + c, part)), done + c, part);

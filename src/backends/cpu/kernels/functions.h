@@ -60,6 +60,12 @@ FERRULE_INLINE Vec expm1(Vec x) {
   return hn::MulAdd(small, power, power - splat(1));
 }
 
+// For f from 0 to 1.
+FERRULE_INLINE Vec exp2_of_fraction(Vec f) {
+  return polynomial(f, 0.00186714204F, 0.00901700463F, 0.0557999313F, 0.240164444F, 0.693151295F,
+                    1.0F);
+}
+
 // 2^t. It takes half the instructions of exp(), whose care over large arguments a sigmoid has no
 // use for: it is flat there.
 FERRULE_INLINE Vec exp2(Vec t) {
@@ -67,15 +73,16 @@ FERRULE_INLINE Vec exp2(Vec t) {
   // Both instructions round t down themselves, and cope with any size.
   const Vec fraction{
       _mm512_maskz_reduce_ps(0xffff, t.raw, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC)};
-  const Vec whole = t;
+  return times_power_of_two(exp2_of_fraction(fraction), t);
 #else
-  const Vec bounded = clamp(t, splat(-130), splat(130));
-  const Vec whole = bounded - splat(0.5F) + splat(0x1.8p23F) - splat(0x1.8p23F);
-  const Vec fraction = bounded - whole;
+  // At these bounds the exponent's bits are those of zero and of infinity.
+  const Vec bounded = clamp(t, splat(-126.75F), splat(128.25F));
+  const Vec bias = splat(0x1.8p23F + 127);
+  const Vec exponent = bounded - splat(0.5F) + bias;
+  const hn::RebindToUnsigned<Tag> bits;
+  return exp2_of_fraction(bounded - (exponent - bias)) *
+         hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, exponent)));
 #endif
-  return times_power_of_two(polynomial(fraction, 0.00186714204F, 0.00901700463F, 0.0557999313F,
-                                       0.240164444F, 0.693151295F, 1.0F),
-                            whole);
 }
 
 // x * sigmoid(t)
@@ -96,8 +103,13 @@ FERRULE_INLINE Vec log_erfc(Vec t) {
 
 FERRULE_INLINE Vec erf(Vec x) { return hn::CopySign(expm1(log_erfc(hn::Abs(x))), x); }
 
+// The normal distribution's tail beyond |x| is 2^fit. Past the fit's end it is below 4e-9.
 FERRULE_INLINE Vec gelu(Vec x) {
-  const Vec tail = exp(log_erfc(hn::Abs(x) * splat(0.707106781F))) * splat(0.5F);
+  const Vec t = hn::Abs(x);
+  const Vec fit =
+      polynomial(t, -2.44065696e-06F, 3.72393666e-05F, -0.000186180897F, -0.000118046011F,
+                 0.00702214502F, -0.0524621293F, -0.459219174F, -1.15110416F, -1.0F);
+  const Vec tail = hn::IfThenZeroElse(hn::Gt(t, splat(5.8F)), exp2(fit));
   return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
 }
 

@@ -61,8 +61,15 @@ struct Epilogue {
   }
 };
 
+// Packed weights that a later step will need, as far as they have not been fetched yet.
+struct Stretch {
+  uintptr_t address = 0;
+  int64_t bytes = 0;
+};
+
 // Some rows of a matrix product, times one panel of packed weights. A row of the left factor is a
 // series of taps, each found through a pointer, so a convolution needs no im2col buffer.
+// In bfloat16, each float here and in the panel is a word of two neighbours along the depth.
 struct ProductBlock {
   // Tap t of row r is `depth` floats from sources[t * rows + r] + source_offset on.
   const float* const* sources = nullptr;
@@ -80,25 +87,33 @@ struct ProductBlock {
   // The weights that are needed next. They are fetched bit by bit behind the arithmetic.
   const float* upcoming = nullptr;
   int64_t upcoming_size = 0;
+  // Optional. As much of it is fetched, and taken off, as there is time left for.
+  Stretch* later = nullptr;
 };
 
-// One output row of a depthwise convolution.
+// One or two output lines of a depthwise convolution, or of one whose groups are a few channels.
 template <class T>
-struct DepthwiseRow {
-  // The input rows that the window covers, and the distance between their pixels.
+struct DepthwiseLines {
+  // [line][kernel row]: the input rows that the windows cover, or null for padding.
   const T* const* rows = nullptr;
+  int64_t lines = 0;
   int64_t kernel_rows = 0;
+  // Whether the window moves down as it moves across, so that lines share their input rows.
+  bool is_isotropic = false;
+  // The distance between the input's pixels.
   int64_t pitch = 0;
   int64_t input_width = 0;
   int64_t output_width = 0;
   int64_t channels = 0;
+  // The channels of a group, in and out: a power of two, less than a vector's lanes. 1 for codes.
+  int64_t group = 1;
   int64_t kernel_width = 0;
   int64_t stride = 0;
   int64_t dilation = 0;
   int64_t pad = 0;
-  // [channel vector][tap][lane], from the first covered row's taps on; `taps` counts all rows'.
+  // [channel vector][input of the group][tap][lane]
   const float* weights = nullptr;
-  int64_t taps = 0;
+  // The second line's pixels follow the first's.
   Rows y{};
   Epilogue epilogue{};
   // What is taken off each code.
@@ -149,8 +164,13 @@ struct Blend {
 namespace kernel {
 
 using Product = void(const ProductBlock&);
-using Depthwise = void(const DepthwiseRow<float>&);
-// `pixels` are the tile's (size + 2)^2 input pixels, row by row.
+// Rounds `count` floats from each of sources[row] + offset on to bfloat16, as a row of y.
+using NarrowRows = void(const float* const* sources, int64_t offset, int64_t rows, int64_t count,
+                        RowsOf<uint16_t> y);
+// Rounds x to bfloat16, as the rows from `first` on of a zeroed panel that has two in each word.
+using NarrowWeights = void(Rows x, int64_t first, int64_t rows, int64_t columns, Rows panel);
+using Depthwise = void(const DepthwiseLines<float>&);
+// `pixels` are the tile's input pixels, one for each point, row by row.
 using WinogradInput = void(const float* const* pixels, const WinogradTile&);
 // `taps` has nine rows.
 using WinogradWeights = void(Rows taps, const WinogradTile&);
@@ -178,8 +198,8 @@ using LayerNorm = void(Rows x, const float* factor, const float* offset, float e
 using Resample = void(const Blend&);
 
 using IntegerProduct = void(const IntegerBlock&);
-// Gives the bare sums, and ignores the epilogue.
-using DepthwiseCodes = void(const DepthwiseRow<uint8_t>&);
+// Writes the result from row `first` on. `y` is only room for the sums, and there is no epilogue.
+using DepthwiseCodes = void(const DepthwiseLines<uint8_t>&, const Requantization&, int64_t first);
 // Writes a region of a result from its sums, which it may overwrite.
 using Requantize = void(const Requantization&, Rows sums, const Region&);
 using Quantize = void(Rows x, const Rounding&, CodeRows y, int64_t rows, int64_t columns);
@@ -230,9 +250,14 @@ struct Kernels {
   kernel::CopyBytes* copy_bytes;
   kernel::GreatestCodes* greatest_codes;
   kernel::SumCodes* sum_codes;
+
+  // Null without dot products of bfloat16.
+  kernel::Product* bf16_product = nullptr;
+  kernel::NarrowRows* narrow_rows = nullptr;
+  kernel::NarrowWeights* narrow_weights = nullptr;
 };
 
-// A VNNI table differs from the one beside it only in the integer product.
+// The tables of one namespace differ only in the products that their names speak of.
 namespace portable {
 extern const Kernels kKernels;
 }
@@ -240,7 +265,7 @@ namespace avx2 {
 extern const Kernels kKernels, kVnniKernels;
 }
 namespace avx512 {
-extern const Kernels kKernels, kVnniKernels;
+extern const Kernels kKernels, kVnniKernels, kBf16Kernels;
 }
 
 }  // namespace ferrule::cpu

@@ -95,28 +95,45 @@ void spread(Rows x, int64_t rows, int64_t columns, const float* centre, float* y
   });
 }
 
+// Each pass over a row ends in a long wait, so several rows take each pass in turn. A NaN need not
+// reach the maximum: it reaches every result through the total.
 void softmax(const SoftmaxRows& block) {
+  constexpr int64_t kTogether = 4;
   const SoftmaxRows s = block;
-  for (int64_t r = 0; r < s.rows; ++r) {
-    const float* x = s.x.data + r * s.x.pitch;
-    const float* mask = s.mask.from(r, 0).data;
-    float* y = s.y.data + r * s.y.pitch;
-    const auto logit = [&](int64_t c, auto part) FERRULE_LAMBDA {
-      return hn::MulAdd(load(x + c, part), splat(s.scale),
-                        mask != nullptr ? load(mask + c, part) : splat(0));
+  for (int64_t first = 0; first < s.rows; first += kTogether) {
+    const int64_t count = least(kTogether, s.rows - first);
+    const auto logit = [&](int64_t r, int64_t c, auto part) FERRULE_LAMBDA {
+      const float* mask = s.mask.from(first + r, c).data;
+      return hn::MulAdd(load(s.x.data + (first + r) * s.x.pitch + c, part), splat(s.scale),
+                        mask != nullptr ? load(mask, part) : splat(0));
     };
-    const Vec top = fold_row<Max>(s.columns, logit);
-    const Vec total = fold_row<Sum>(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      const Vec shifted = covered_or(logit(c, part) - top, splat(0), part);
-      const Vec weight = exp(shifted);
-      store(s.log ? shifted : weight, y + c, part);
-      return weight;
-    });
-    const Vec correction = s.log ? splat(__builtin_logf(hn::GetLane(total))) : splat(1) / total;
-    for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      const Vec value = load(y + c, part);
-      store(s.log ? value - correction : value * correction, y + c, part);
-    });
+    float tops[kTogether];
+    float totals[kTogether];
+    for (int64_t r = 0; r < count; ++r) {
+      Vec top = splat(Max::kStart);
+      for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
+        top = hn::Max(top, covered_or(logit(r, c, part), top, part));
+      });
+      tops[r] = hn::GetLane(hn::MaxOfLanes(kTag, top));
+    }
+    for (int64_t r = 0; r < count; ++r) {
+      float* y = s.y.data + (first + r) * s.y.pitch;
+      const Vec top = splat(tops[r]);
+      totals[r] = hn::GetLane(fold_row<Sum>(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
+        const Vec shifted = covered_or(logit(r, c, part) - top, splat(0), part);
+        const Vec weight = exp2(shifted * splat(1.44269504F));
+        store(s.log ? shifted : weight, y + c, part);
+        return weight;
+      }));
+    }
+    for (int64_t r = 0; r < count; ++r) {
+      float* y = s.y.data + (first + r) * s.y.pitch;
+      const Vec correction = splat(s.log ? __builtin_logf(totals[r]) : 1 / totals[r]);
+      for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
+        const Vec value = load(y + c, part);
+        store(s.log ? value - correction : value * correction, y + c, part);
+      });
+    }
   }
 }
 

@@ -29,7 +29,9 @@ constexpr bool kIsAvx = HWY_ARCH_X86 && kLanes >= 8;
 // With 32 registers a tile of 6 x 4 vectors fits beside its operands; with 16, one of 6 x 2.
 constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
 
-kernel::Product product;
+kernel::Product product, bf16_product;
+kernel::NarrowRows narrow_rows;
+kernel::NarrowWeights narrow_weights;
 kernel::Depthwise depthwise;
 kernel::WinogradInput winograd_input;
 kernel::WinogradWeights winograd_weights;

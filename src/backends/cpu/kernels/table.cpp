@@ -42,5 +42,14 @@ constinit const Kernels kKernels = table(HWY_STR(FERRULE_ISA), integer_product);
 #ifdef __AVX2__
 constinit const Kernels kVnniKernels = table(HWY_STR(FERRULE_ISA) "vnni", vnni_product);
 #endif
+#ifdef __AVX512BW__
+constinit const Kernels kBf16Kernels = [] {
+  Kernels kernels = table("avx512bf16", vnni_product);
+  kernels.bf16_product = bf16_product;
+  kernels.narrow_rows = narrow_rows;
+  kernels.narrow_weights = narrow_weights;
+  return kernels;
+}();
+#endif
 
 }  // namespace ferrule::cpu::FERRULE_ISA

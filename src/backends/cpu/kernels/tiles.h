@@ -10,11 +10,20 @@ struct Prefetcher {
   uintptr_t address;
   uintptr_t step;
 
+  static constexpr int64_t kLine = 64;
+
   // Over `size` elements of four bytes.
   static FERRULE_INLINE Prefetcher over(const void* weights, int64_t size, int64_t steps) {
-    constexpr int64_t kLine = 64;
     return {reinterpret_cast<uintptr_t>(weights),
             static_cast<uintptr_t>(least(kLine, (size * 4 + steps - 1) / steps))};
+  }
+
+  // A line at each step, and perhaps a little past the end, which does no harm.
+  static FERRULE_INLINE Prefetcher into(const Stretch& stretch) {
+    return {stretch.address, static_cast<uintptr_t>(stretch.bytes > 0 ? kLine : 0)};
+  }
+  FERRULE_INLINE void take_off(Stretch& stretch) const {
+    stretch = {address, stretch.bytes - static_cast<int64_t>(address - stretch.address)};
   }
 };
 

@@ -43,7 +43,11 @@ struct Attention {
 
   int64_t score_pitch() const { return round_up(length, 16); }
   int64_t packed_size() const { return scoring.packed_size() + weighing.packed_size(); }
-  size_t scratch_bytes() const { return (packed_size() + kBlock * score_pitch()) * sizeof(float); }
+  size_t own_bytes() const { return (packed_size() + kBlock * score_pitch()) * sizeof(float); }
+  size_t scratch_bytes() const {
+    return Workspace::aligned(own_bytes()) +
+           std::max(scoring.scratch_bytes(kBlock), weighing.scratch_bytes(kBlock));
+  }
 
   void operator()(const Frame& frame) const {
     frame.team.parallel_for(heads * rows.count, [&](int64_t task, int thread) {
@@ -51,7 +55,6 @@ struct Attention {
       auto* packed_keys = reinterpret_cast<float*>(frame.scratch(thread));
       float* packed_values = packed_keys + scoring.packed_size();
       const Rows scores{packed_keys + packed_size(), score_pitch()};
-      // Stale bytes in the panels' padding could be denormals, which some processors crawl through.
       std::memset(packed_keys, 0, packed_size() * sizeof(float));
       for (int64_t panel = 0; panel < scoring.panel_count(); ++panel) {
         scoring.pack({keys.of(frame, head).data, keys.column_stride, keys.row_stride}, 0, depth,
@@ -64,15 +67,17 @@ struct Attention {
       const Span own = rows[task % rows.count];
       const Pieces blocks = Pieces::of_at_most(own.size(), kBlock, 6);
       const float* table[kBlock];
+      const Workspace rest = frame.workspace(thread).after(own_bytes());
       for (int64_t i = 0; i < blocks.count; ++i) {
         const int64_t first = own.begin + blocks[i].begin;
         const int64_t count = blocks[i].size();
         scoring.multiply(evenly_spaced(table, queries.of(frame, head).from(first, 0), count),
-                         packed_keys, {0, scoring.panel_count()}, 0, scores, {});
+                         packed_keys, {0, scoring.panel_count()}, 0, scores, {}, rest);
         frame.kernels.softmax(
             {scores, scores, mask.of(frame, head).from(first, 0), count, length, scale});
         weighing.multiply(evenly_spaced(table, scores, count), packed_values,
-                          {0, weighing.panel_count()}, 0, y.of(frame, head).from(first, 0), {});
+                          {0, weighing.panel_count()}, 0, y.of(frame, head).from(first, 0), {},
+                          rest);
       }
     });
   }
@@ -109,19 +114,20 @@ bool plan_attention(Planner& planner, const Node& node) {
   const int64_t heads = element_count(batch);
   const int64_t pieces =
       planner.threads() == 1 ? 1 : ceil_div(2 * int64_t{planner.threads()}, heads);
-  const Attention step{queries,
-                       Heads(planner, planner.view(node.input(1)), batch, length, depth),
-                       Heads(planner, planner.view(node.input(2)), batch, length, shape.back()),
-                       mask,
-                       Heads(planner, y, batch, rows, shape.back()),
-                       heads,
-                       depth,
-                       length,
-                       {rows, std::min(pieces, ceil_div(rows, Attention::kBlock))},
-                       Product(planner.kernels(), 1, depth, length),
-                       Product(planner.kernels(), 1, length, shape.back()),
-                       node.op.as<MultiHeadAttention>()->scale};
-  planner.add_step("attention",
+  const Attention step{
+      queries,
+      Heads(planner, planner.view(node.input(1)), batch, length, depth),
+      Heads(planner, planner.view(node.input(2)), batch, length, shape.back()),
+      mask,
+      Heads(planner, y, batch, rows, shape.back()),
+      heads,
+      depth,
+      length,
+      {rows, std::min(pieces, ceil_div(rows, Attention::kBlock))},
+      Product(planner.kernels(), 1, depth, length, 1, planner.numbers_of(node)),
+      Product(planner.kernels(), 1, length, shape.back(), 1, planner.numbers_of(node)),
+      node.op.as<MultiHeadAttention>()->scale};
+  planner.add_step(step.scoring.format("attention"),
                    2.0 * static_cast<double>(heads * rows) *
                        static_cast<double>(length * (depth + shape.back())),
                    step, step.scratch_bytes());

@@ -18,7 +18,7 @@ const Node* extend_chain(const Planner& planner, const Value* result,
   }
   const Convolution& last = chain.back();
   chain.push_back(Convolution::of(
-      *next,
+      planner, *next,
       {{}, last.x.count, last.outputs, 0, last.window.across.output * last.outputs, last.outputs}));
   if (winograd_tile_size(chain.back()) == 0 && is_worth_chaining(chain, planner.threads()))
     return next;
@@ -30,7 +30,8 @@ bool plan_conv(Planner& planner, const Node& first) {
   if (!is_float_image(first)) return false;
   if (plan_integer_conv(planner, first)) return true;
   const Ints order = channels_last(first.output()->type.rank());
-  std::vector<Convolution> chain{Convolution::of(first, Image::of(planner, first.input(0)))};
+  std::vector<Convolution> chain{
+      Convolution::of(planner, first, Image::of(planner, first.input(0)))};
   if (const int64_t tile = first.input(1)->constant ? winograd_tile_size(chain[0]) : 0) {
     chain[0].destination = plan_destination(planner, first, order, bias_of(planner, first));
     add_winograd_conv(planner, chain[0], first.input(1), tile);
@@ -42,9 +43,9 @@ bool plan_conv(Planner& planner, const Node& first) {
     Convolution conv = chain.back();
     conv.destination = absorb_epilogue(planner, result, order, bias_of(planner, *node));
     const Node* next = extend_chain(planner, result, chain);
-    if (next == nullptr) conv.destination.y = planner.matrix(planner.place(result, order), order);
-    stages.push_back(
-        (conv.is_depthwise() ? depthwise_conv : direct_conv)(planner, conv, node->input(1)));
+    if (next == nullptr) conv.destination.place(planner, result, order);
+    const bool is_narrow = conv.is_depthwise() || conv.has_groups_within(planner.kernels().lanes);
+    stages.push_back((is_narrow ? depthwise_conv : direct_conv)(planner, conv, node->input(1)));
     if (next != nullptr) planner.absorb(*next);
     node = next;
   }
@@ -62,10 +63,11 @@ const PlannerRegistration kConv({"Conv"}, plan_conv);
 
 }  // namespace
 
-Convolution Convolution::of(const Node& node, const Image& x) {
+Convolution Convolution::of(const Planner& planner, const Node& node, const Image& x) {
   const Conv& op = *node.op.as<Conv>();
   const Shape filters = node.input(1)->type.shape();
-  return {x, Window2d(op.axes(node.input(0)->type.shape(), filters)), op.group, filters[0]};
+  return {x, Window2d(op.axes(node.input(0)->type.shape(), filters)), op.group, filters[0],
+          planner.numbers_of(node)};
 }
 
 std::optional<View> bias_of(Planner& planner, const Node& node) {

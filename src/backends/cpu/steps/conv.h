@@ -9,15 +9,21 @@ namespace ferrule::cpu {
 
 struct Convolution {
   // A Conv node over this input.
-  static Convolution of(const Node& node, const Image& x);
+  static Convolution of(const Planner& planner, const Node& node, const Image& x);
 
   Image x;
   Window2d window;
   int64_t groups;
   int64_t outputs;
+  Numbers numbers = Numbers::Float32;
   Destination destination{};
 
   bool is_depthwise() const { return groups == x.channels && groups == outputs; }
+  // Whether its groups are so narrow that several make up a vector, and none straddles two.
+  bool has_groups_within(int64_t lanes) const {
+    const int64_t width = outputs / groups;
+    return groups > 1 && x.channels == outputs && width < lanes && lanes % width == 0;
+  }
   int64_t pixels() const { return x.count * window.down.output * window.across.output; }
   int64_t weight_count() const { return outputs * (x.channels / groups) * window.taps(); }
   double flops() const {
@@ -43,14 +49,14 @@ class LineConv {
   virtual ~LineConv() = default;
 
   const Convolution& conv() const { return conv_; }
-  virtual std::string_view name() const = 0;
+  virtual std::string name() const = 0;
   virtual size_t scratch_bytes() const = 0;
 
   // All of it, on the pool.
   virtual void run(const Frame& frame) const = 0;
   // Some lines, on this thread. `y` is where the first of them goes.
   virtual void run_lines(const Frame& frame, const Pixels& x, Span lines, Rows y,
-                         std::byte* scratch) const = 0;
+                         const Workspace& workspace) const = 0;
 
  protected:
   explicit LineConv(const Convolution& conv) : conv_(conv) {}
@@ -65,7 +71,7 @@ using LineConvs = std::vector<std::shared_ptr<const LineConv>>;
 std::shared_ptr<const LineConv> direct_conv(Planner& planner, const Convolution& conv,
                                             const Value* weights);
 
-// One filter for each channel.
+// One filter for each channel, or groups within a vector.
 std::shared_ptr<const LineConv> depthwise_conv(Planner& planner, const Convolution& conv,
                                                const Value* weights);
 

@@ -41,9 +41,9 @@ class Chain {
     std::vector<Convolution> plain;
     for (const auto& conv : convs) {
       plain.push_back(conv->conv());
-      // Enough pixels at a time to fill the microkernel's tiles.
-      const int64_t step =
-          std::max<int64_t>(1, (kBlockRows + kRowGrain) / plain.back().window.across.output);
+      // Enough pixels at a time to fill the microkernel's tiles, and lines in pairs for depthwise.
+      const int64_t step = round_up(
+          std::max<int64_t>(1, (kBlockRows + kRowGrain) / plain.back().window.across.output), 2);
       stages_.push_back({conv, step});
       rings_start_ = std::max<int64_t>(rings_start_,
                                        round_up(static_cast<int64_t>(conv->scratch_bytes()), 64));
@@ -71,7 +71,7 @@ class Chain {
     frame.team.parallel_for(stages_[0].conv->conv().x.count * bands_.count,
                             [&](int64_t task, int thread) {
                               const Span lines = bands_[task % bands_.count];
-                              Band band{frame, task / bands_.count, frame.scratch(thread)};
+                              Band band{frame, task / bands_.count, frame.workspace(thread)};
                               make_lines(band, stages_.size() - 1, lines);
                             });
   }
@@ -89,7 +89,7 @@ class Chain {
   struct Band {
     const Frame& frame;
     int64_t image;
-    std::byte* scratch;
+    Workspace workspace;
     // For each stage, the line after the last that it made.
     std::array<int64_t, kMostStages> made{};
   };
@@ -98,7 +98,7 @@ class Chain {
     const Stage& stage = stages_[index];
     const Image& x = stage.conv->conv().x;
     if (index == 0) return x.in(band.frame);
-    return {reinterpret_cast<float*>(band.scratch + rings_start_) + stage.ring_start, 0,
+    return {reinterpret_cast<float*>(band.workspace.scratch + rings_start_) + stage.ring_start, 0,
             x.row_stride, x.pitch, stage.ring_lines};
   }
 
@@ -126,7 +126,7 @@ class Chain {
                     std::min(down.input, down.position(line + count - 1, down.kernel - 1) + 1)});
       }
       stage.conv->run_lines(band.frame, input_of(band, index),
-                            {first_line + line, first_line + line + count}, y, band.scratch);
+                            {first_line + line, first_line + line + count}, y, band.workspace);
       line += count;
     }
   }

@@ -5,51 +5,70 @@
 namespace ferrule::cpu {
 namespace {
 
-// Packed weights are [channel vector][tap][lane], and each vector is a part.
+// The kernels take lines in pairs.
+constexpr int64_t kLinesTogether = 2;
+
+int64_t group_of(const Convolution& conv) { return conv.outputs / conv.groups; }
+
+// Packed weights are [channel vector][input of the group][tap][lane], and each vector is a part.
 Planner::Pack packing(const Kernels& kernels, const Convolution& conv, FilterStrides strides) {
-  return [&kernels, window = conv.window, channels = conv.outputs, strides](
+  return [&kernels, window = conv.window, channels = conv.outputs, group = group_of(conv), strides](
              float* source, float* packed, int64_t vector) {
     const int64_t lanes = kernels.lanes;
-    for (int64_t i = 0; i < window.down.kernel; ++i) {
-      kernels.copy({source + vector * lanes * strides.output + i * strides.down, strides.across,
-                    strides.output},
-                   {packed + (vector * window.taps() + i * window.across.kernel) * lanes, lanes, 1},
-                   window.across.kernel, std::min(lanes, channels - vector * lanes));
+    float* next = packed + vector * group * window.taps() * lanes;
+    for (int64_t member = 0; member < group; ++member) {
+      for (int64_t i = 0; i < window.down.kernel; ++i, next += window.across.kernel * lanes) {
+        float* row =
+            source + vector * lanes * strides.output + member * strides.input + i * strides.down;
+        kernels.copy({row, strides.across, strides.output}, {next, lanes, 1}, window.across.kernel,
+                     std::min(lanes, channels - vector * lanes));
+      }
     }
   };
 }
 
-size_t row_table_bytes(const Convolution& conv) { return conv.window.down.kernel * sizeof(void*); }
+size_t row_table_bytes(const Convolution& conv) {
+  return kLinesTogether * conv.window.down.kernel * sizeof(void*);
+}
 
 Pieces line_pieces(const Convolution& conv) {
   const int64_t width = conv.window.across.output;
-  return Pieces::of_rows(conv.pixels() / width, width * conv.outputs);
+  return Pieces::of_at_most(conv.pixels() / width, kTaskElements / (width * conv.outputs),
+                            kLinesTogether);
 }
 
-// What the kernel reads for one line. The table of input rows goes into `scratch`.
+// What the kernel reads for the first of these lines, and for the second if it is of the same
+// image. The table of input rows goes into `scratch`.
 template <class T>
-DepthwiseRow<T> row_for(const Frame& frame, const Convolution& conv, const PixelsOf<T>& x,
-                        Address packed, int64_t line, std::byte* scratch) {
+DepthwiseLines<T> first_lines(const Convolution& conv, const PixelsOf<T>& x, const float* packed,
+                              Span lines, std::byte* scratch) {
   const WindowAxis& down = conv.window.down;
   const WindowAxis& across = conv.window.across;
-  const int64_t image = line / down.output;
-  const int64_t o = line % down.output;
-  const auto [first, last] = down.taps_within(o, 0, down.input);
+  const int64_t image = lines.begin / down.output;
+  const int64_t first = lines.begin % down.output;
+  const int64_t count = std::min({kLinesTogether, lines.size(), down.output - first});
   auto* rows = reinterpret_cast<const T**>(scratch);
-  for (int64_t i = first; i < last; ++i) rows[i - first] = x.row(image, down.position(o, i));
+  for (int64_t line = 0; line < count; ++line) {
+    for (int64_t i = 0; i < down.kernel; ++i) {
+      const int64_t y = down.position(first + line, i);
+      rows[line * down.kernel + i] = y >= 0 && y < down.input ? x.row(image, y) : nullptr;
+    }
+  }
   return {
       .rows = rows,
-      .kernel_rows = last - first,
+      .lines = count,
+      .kernel_rows = down.kernel,
+      .is_isotropic = down.stride == across.stride && down.dilation == across.dilation,
       .pitch = x.pitch,
       .input_width = across.input,
       .output_width = across.output,
       .channels = conv.outputs,
+      .group = group_of(conv),
       .kernel_width = across.kernel,
       .stride = across.stride,
       .dilation = across.dilation,
       .pad = across.pad_begin,
-      .weights = frame.floats(packed) + first * across.kernel * frame.kernels.lanes,
-      .taps = conv.window.taps(),
+      .weights = packed,
   };
 }
 
@@ -58,11 +77,14 @@ class DepthwiseConv final : public LineConv {
   DepthwiseConv(Planner& planner, const Convolution& conv, const Value* weights) : LineConv(conv) {
     const Kernels& kernels = planner.kernels();
     const int64_t vectors = ceil_div(conv.outputs, kernels.lanes);
-    packed_ = planner.packed(weights, "depthwise", vectors * conv.window.taps() * kernels.lanes,
-                             vectors, packing(kernels, conv, FilterStrides(planner, weights)));
+    packed_ = planner.packed(weights, "depthwise",
+                             vectors * group_of(conv) * conv.window.taps() * kernels.lanes, vectors,
+                             packing(kernels, conv, FilterStrides(planner, weights)));
   }
 
-  std::string_view name() const override { return "depthwise"; }
+  std::string name() const override {
+    return conv().is_depthwise() ? "depthwise" : "narrow_groups";
+  }
   size_t scratch_bytes() const override { return row_table_bytes(conv()); }
 
   void run(const Frame& frame) const override {
@@ -70,19 +92,21 @@ class DepthwiseConv final : public LineConv {
     for_each_piece(frame, line_pieces(conv()), [&](Span span, int thread) {
       run_lines(frame, conv().x.in(frame), span,
                 frame.rows(conv().destination.y).from(span.begin * width, 0),
-                frame.scratch(thread));
+                frame.workspace(thread));
     });
   }
 
   void run_lines(const Frame& frame, const Pixels& x, Span lines, Rows y,
-                 std::byte* scratch) const override {
+                 const Workspace& workspace) const override {
     const int64_t width = conv().window.across.output;
     const Epilogue epilogue = conv().destination.epilogue(frame);
-    for (int64_t line = lines.begin; line < lines.end; ++line) {
-      DepthwiseRow<float> row = row_for(frame, conv(), x, packed_, line, scratch);
-      row.y = y.from((line - lines.begin) * width, 0);
-      row.epilogue = epilogue.from(line * width, 0);
-      frame.kernels.depthwise(row);
+    for (int64_t line = lines.begin; line < lines.end;) {
+      DepthwiseLines<float> next =
+          first_lines(conv(), x, frame.floats(packed_), {line, lines.end}, workspace.scratch);
+      next.y = y.from((line - lines.begin) * width, 0);
+      next.epilogue = epilogue.from(line * width, 0);
+      frame.kernels.depthwise(next);
+      line += next.lines;
     }
   }
 
@@ -120,7 +144,7 @@ bool fits_integer_depthwise(const Convolution& conv) {
   return conv.is_depthwise() && conv.window.taps() <= (1 << 24) / (255 * 255);
 }
 
-// A line's sums pass through scratch, after the table of its input rows.
+// The lines' sums may pass through scratch, after the table of their input rows.
 void add_integer_depthwise(Planner& planner, const IntegerConv& integer,
                            const IntegerDestination& destination) {
   const Convolution& conv = integer.conv;
@@ -131,19 +155,19 @@ void add_integer_depthwise(Planner& planner, const IntegerConv& integer,
     const Requantization result = destination.in(frame);
     for_each_piece(frame, line_pieces(conv), [&](Span lines, int thread) {
       std::byte* scratch = frame.scratch(thread);
-      for (int64_t line = lines.begin; line < lines.end; ++line) {
-        DepthwiseRow<uint8_t> row =
-            row_for(frame, conv, conv.x.in<uint8_t>(frame), packed, line, scratch);
-        row.y = {reinterpret_cast<float*>(scratch + sums_start), conv.outputs};
-        row.zero = zero;
-        frame.kernels.depthwise_codes(row);
-        frame.kernels.requantize(result, row.y, {line * width, 0, width, conv.outputs});
+      for (int64_t line = lines.begin; line < lines.end;) {
+        DepthwiseLines<uint8_t> next = first_lines(
+            conv, conv.x.in<uint8_t>(frame), frame.floats(packed), {line, lines.end}, scratch);
+        next.y = {reinterpret_cast<float*>(scratch + sums_start), conv.outputs};
+        next.zero = zero;
+        frame.kernels.depthwise_codes(next, result, line * width);
+        line += next.lines;
       }
     });
   };
   planner.count_bytes(sizeof(run));
   planner.add_step("depthwise_int8", conv.flops(), run,
-                   sums_start + width * conv.outputs * sizeof(float));
+                   sums_start + kLinesTogether * width * conv.outputs * sizeof(float));
 }
 
 }  // namespace ferrule::cpu

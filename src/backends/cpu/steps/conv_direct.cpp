@@ -11,7 +11,7 @@ class DirectConv final : public LineConv {
       : LineConv(conv),
         indirection_(conv),
         product_(planner.kernels(), indirection_.taps(), indirection_.depth(),
-                 conv.outputs / conv.groups, conv.groups),
+                 conv.outputs / conv.groups, conv.groups, conv.numbers),
         tiling_(product_, conv.pixels(), planner.threads()),
         zeros_(planner.zeros(indirection_.depth() * conv.groups)) {
     // The packed rows run through the kernel's rows, then its columns, then the channels.
@@ -24,43 +24,48 @@ class DirectConv final : public LineConv {
             product.pack({first, strides.input, strides.output}, tap * depth, depth, panel, packed);
           }
         };
-    packed_ = planner.packed(weights, text("filters in {} groups", conv.groups),
+    packed_ = planner.packed(weights, product_.format(text("filters in {} groups", conv.groups)),
                              product_.packed_size(), product_.panel_count(), pack);
   }
 
-  std::string_view name() const override {
-    return indirection_.joins_rows() ? "conv_stem" : "conv";
+  std::string name() const override {
+    return product_.format(indirection_.joins_rows() ? "conv_stem" : "conv");
   }
 
-  size_t scratch_bytes() const override { return indirection_.scratch_bytes(); }
+  size_t scratch_bytes() const override {
+    return Workspace::aligned(indirection_.scratch_bytes()) +
+           product_.scratch_bytes(std::min(conv().pixels(), Indirection<float>::kLongestBlock));
+  }
 
   void run(const Frame& frame) const override {
     const Pixels x = conv().x.in(frame);
     const Rows y = frame.rows(conv().destination.y);
     frame.team.parallel_for(tiling_.size(), [&](int64_t index, int thread) {
       const Tiling::Task task = tiling_[index];
-      multiply(frame, x, task, y.from(task.rows.begin, 0), frame.scratch(thread));
+      multiply(frame, x, task, y.from(task.rows.begin, 0), frame.workspace(thread));
     });
   }
 
   void run_lines(const Frame& frame, const Pixels& x, Span lines, Rows y,
-                 std::byte* scratch) const override {
+                 const Workspace& workspace) const override {
     const int64_t width = conv().window.across.output;
     const Pieces blocks =
         Pieces::of_at_most(lines.size() * width, Indirection<float>::kLongestBlock, kRowGrain);
     for (int64_t i = 0; i < blocks.count; ++i) {
       const Span block = blocks[i];
       const Span pixels{lines.begin * width + block.begin, lines.begin * width + block.end};
-      multiply(frame, x, {pixels, {0, product_.panel_count()}, 0}, y.from(block.begin, 0), scratch);
+      multiply(frame, x, {pixels, {0, product_.panel_count()}, 0}, y.from(block.begin, 0),
+               workspace);
     }
   }
 
  private:
   void multiply(const Frame& frame, const Pixels& x, const Tiling::Task& task, Rows y,
-                std::byte* scratch) const {
-    product_.multiply(indirection_.find(x, frame.floats(zeros_), task.rows, scratch),
+                const Workspace& workspace) const {
+    product_.multiply(indirection_.find(x, frame.floats(zeros_), task.rows, workspace.scratch),
                       frame.floats(packed_), task.panels, task.next_panel, y,
-                      conv().destination.epilogue(frame).from(task.rows.begin, 0));
+                      conv().destination.epilogue(frame).from(task.rows.begin, 0),
+                      workspace.after(indirection_.scratch_bytes()));
   }
 
   Indirection<float> indirection_;

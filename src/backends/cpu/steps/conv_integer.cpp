@@ -156,8 +156,8 @@ bool plan_integer_conv(Planner& planner, const Node& node) {
   if (!weights || !known_grid(planner, node.input(0))) return false;
   const Ints order = channels_last(weights->codes.rank());
   const Coded x = on_grid(planner, node.input(0), order);
-  const IntegerConv integer{Convolution::of(node, Image::of(planner, x.codes)), x.grid->zero,
-                            *weights,
+  const IntegerConv integer{Convolution::of(planner, node, Image::of(planner, x.codes)),
+                            x.grid->zero, *weights,
                             FilterStrides(Layout::row_major(weights->codes.shape()).strides)};
   const IntegerDestination result(planner, node, order, units_of(*weights, x.grid->scale));
   if (fits_integer_depthwise(integer.conv)) {

@@ -26,24 +26,27 @@ Matrix add_contributions(Planner& planner, const Node& node, const Window2d& win
   const int64_t rows = x.layout.size() / x.shape()[1];
   const int64_t depth = x.shape()[1] / groups;
   const int64_t outputs = weights->type.dims[1].value();
-  const Product product(planner.kernels(), 1, depth, window.taps() * outputs, groups);
+  const Product product(planner.kernels(), 1, depth, window.taps() * outputs, groups,
+                        planner.numbers_of(node));
   // Here the weights' first axis is the input's.
   const auto pack = [=, strides = FilterStrides(planner, weights)](float* source, float* packed,
                                                                    int64_t panel) {
     const Span columns = product.columns_of(panel);
-    for (int64_t column = columns.begin; column < columns.end; ++column) {
+    // A run of columns at one tap is a matrix in the weights.
+    for (int64_t column = columns.begin; column < columns.end;) {
       const int64_t tap = column / outputs % window.taps();
-      const float* from = source + column / outputs / window.taps() * depth * strides.output +
-                          column % outputs * strides.input +
-                          tap / window.across.kernel * strides.down +
-                          tap % window.across.kernel * strides.across;
-      float* to = packed + product.offset_of(panel) + (column - columns.begin);
-      for (int64_t k = 0, width = product.width_of(panel); k < depth; ++k)
-        to[k * width] = from[k * strides.output];
+      const int64_t end = std::min(columns.end, round_up(column + 1, outputs));
+      float* from = source + column / outputs / window.taps() * depth * strides.output +
+                    column % outputs * strides.input + tap / window.across.kernel * strides.down +
+                    tap % window.across.kernel * strides.across;
+      product.pack_block({from, strides.output, strides.input}, {0, depth}, {column, end}, panel,
+                         packed);
+      column = end;
     }
   };
-  const Address packed = planner.packed(weights, text("transposed in {} groups", groups),
-                                        product.packed_size(), product.panel_count(), pack);
+  const Address packed =
+      planner.packed(weights, product.format(text("transposed in {} groups", groups)),
+                     product.packed_size(), product.panel_count(), pack);
   const int64_t width = groups * window.taps() * outputs;
   const Matrix result{planner.allocate_floats(rows * width), width};
   const Tiling tiling(product, rows, planner.threads());
@@ -54,12 +57,13 @@ Matrix add_contributions(Planner& planner, const Node& node, const Window2d& win
           evenly_spaced(reinterpret_cast<const float**>(frame.scratch(thread)),
                         frame.rows(pixels).from(task.rows.begin, 0), task.rows.size());
       product.multiply(sources, frame.floats(packed), task.panels, task.next_panel,
-                       frame.rows(result).from(task.rows.begin, 0), {});
+                       frame.rows(result).from(task.rows.begin, 0), {},
+                       frame.workspace(thread).after(kBlockRows * sizeof(float*)));
     });
   };
   planner.add_step("conv_transpose",
                    2.0 * static_cast<double>(rows * width) * static_cast<double>(depth), run,
-                   tiling.most_rows() * sizeof(float*));
+                   kBlockRows * sizeof(float*) + product.scratch_bytes(tiling.most_rows()));
   return result;
 }
 
@@ -82,10 +86,11 @@ struct Scatter {
             const Strided bias = epilogue.bias != nullptr
                                      ? Strided{frame.floats(destination.bias), 0, 1}
                                      : Strided{&zero};
-            frame.kernels.copy(bias, sums, width, channels);
             if (const Rows before = epilogue.before; before.data != nullptr) {
-              frame.kernels.combine(Arithmetic::Add, sums, {before.data, before.pitch, 1}, y, width,
+              frame.kernels.combine(Arithmetic::Add, bias, {before.data, before.pitch, 1}, y, width,
                                     channels);
+            } else {
+              frame.kernels.copy(bias, sums, width, channels);
             }
             for (int64_t i = 0; i < window.down.kernel; ++i) add_kernel_row(frame, line, i, y);
             frame.kernels.activate(epilogue.activation, y, epilogue.after, y, width, channels);

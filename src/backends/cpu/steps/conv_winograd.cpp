@@ -21,8 +21,9 @@ double winograd_cost(const Convolution& conv, int64_t size) {
   constexpr double kTransform = 6;
   const auto tiles = static_cast<double>(tile_count(conv, size));
   const double fetch = 16 * sizeof(float) / kBytesStreamed;
+  const auto groups = static_cast<double>(conv.groups);
   const double sides =
-      1 / static_cast<double>(conv.x.channels) + 1 / static_cast<double>(conv.outputs);
+      groups / static_cast<double>(conv.x.channels) + groups / static_cast<double>(conv.outputs);
   return static_cast<double>(points_of(size)) *
          (std::max(tiles, fetch) + tiles * kTransform * sides);
 }
@@ -33,7 +34,8 @@ class WinogradConv {
       : conv_(conv),
         size_(size),
         channels_(conv.x.channels),
-        product_(planner.kernels(), 1, channels_, conv.outputs),
+        depth_(channels_ / conv.groups),
+        product_(planner.kernels(), 1, depth_, conv.outputs / conv.groups, conv.groups),
         zeros_(planner.zeros(channels_)),
         panels_{product_.panel_count(), 1} {
     // A block's points take up to about half of L2, but there must be enough tiles in it to repay
@@ -54,8 +56,8 @@ class WinogradConv {
     const auto pack = [&](float* source, float* packed, int64_t panel) {
       pack_panel(planner.kernels(), source, panel, packed);
     };
-    packed_ = planner.packed(weights, text("winograd {}", size), points() * product_.packed_size(),
-                             product_.panel_count(), pack);
+    packed_ = planner.packed(weights, text("winograd {} in {} groups", size, conv.groups),
+                             points() * product_.packed_size(), product_.panel_count(), pack);
   }
 
   size_t scratch_bytes() const {
@@ -75,7 +77,8 @@ class WinogradConv {
       }
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         multiply(frame, inputs, tiles.size(), panel,
-                 panel + 1 < panels.end ? panel + 1 : panels.begin, table, outputs);
+                 panel + 1 < panels.end ? panel + 1 : panels.begin, table, outputs,
+                 frame.workspace(thread).lookahead);
         for (int64_t i = 0; i < tiles.size(); ++i) {
           transform_output(frame, tiles.begin + i, panel,
                            outputs.from(0, i * product_.width_of(panel)));
@@ -108,14 +111,14 @@ class WinogradConv {
     const int64_t width = product_.width_of(panel);
     constexpr int64_t kBatch = 16;
     Floats taps(kBatch * 9 * width);
-    for (int64_t first = 0; first < channels_; first += kBatch) {
-      const int64_t count = std::min(kBatch, channels_ - first);
-      kernels.copy({filters + (columns.begin * channels_ + first) * 9, 1, channels_ * 9},
+    for (int64_t first = 0; first < depth_; first += kBatch) {
+      const int64_t count = std::min(kBatch, depth_ - first);
+      kernels.copy({filters + (columns.begin * depth_ + first) * 9, 1, depth_ * 9},
                    {taps.data(), width, 1}, count * 9, columns.size());
       for (int64_t c = 0; c < count; ++c) {
         float* target = packed + points() * product_.offset_of(panel) + (first + c) * width;
         kernels.winograd_weights({taps.data() + c * 9 * width, width},
-                                 {size_, {target, channels_ * width}, width});
+                                 {size_, {target, depth_ * width}, width});
       }
     }
   }
@@ -141,25 +144,27 @@ class WinogradConv {
 
   // One product for each point, with the weights streaming past in the order in which they lie.
   void multiply(const Frame& frame, Rows inputs, int64_t tiles, int64_t panel, int64_t next_panel,
-                const float** table, Rows outputs) const {
+                const float** table, Rows outputs, Lookahead* lookahead) const {
     const int64_t width = product_.width_of(panel);
     const auto start_of = [&](int64_t index) {
       return frame.floats(packed_) + points() * product_.offset_of(index);
     };
+    const int64_t group = panel / (product_.panel_count() / conv_.groups);
     const float* weights = start_of(panel);
     evenly_spaced(table, {inputs.data, padded_channels()}, tiles);
-    for (int64_t point = 0; point < points(); ++point, weights += channels_ * width) {
+    for (int64_t point = 0; point < points(); ++point, weights += depth_ * width) {
       frame.kernels.product({
           .sources = table,
-          .source_offset = point * inputs.pitch,
+          .source_offset = point * inputs.pitch + group * depth_,
           .rows = tiles,
           .taps = 1,
-          .depth = channels_,
+          .depth = depth_,
           .panel = weights,
           .columns = width,
           .y = {outputs.data + point * outputs.pitch, width},
-          .upcoming = point + 1 < points() ? weights + channels_ * width : start_of(next_panel),
-          .upcoming_size = channels_ * width,
+          .upcoming = point + 1 < points() ? weights + depth_ * width : start_of(next_panel),
+          .upcoming_size = depth_ * width,
+          .later = lookahead != nullptr ? lookahead->next() : nullptr,
       });
     }
   }
@@ -178,7 +183,9 @@ class WinogradConv {
   }
 
   Convolution conv_;
-  int64_t size_, channels_;
+  int64_t size_;
+  // Of the input, and of one group.
+  int64_t channels_, depth_;
   // Of one point: it knows the panels.
   Product product_;
   Address zeros_, packed_;
@@ -191,9 +198,12 @@ int64_t winograd_tile_size(const Convolution& conv) {
   for (const WindowAxis& axis : {conv.window.down, conv.window.across}) {
     if (axis.kernel != 3 || axis.stride != 1 || axis.dilation != 1) return 0;
   }
-  if (conv.groups != 1 || conv.x.channels < 16) return 0;
+  if (conv.x.channels / conv.groups < 16) return 0;
   // Direct convolution skips some padding and has the smallest weights, so it takes close calls.
-  double best_cost = 0.8 * 9 * static_cast<double>(conv.pixels());
+  // In bfloat16 it is twice as quick. The transforms would magnify that rounding, so they stay
+  // wide.
+  double best_cost =
+      (conv.numbers == Numbers::BFloat16 ? 0.5 : 0.8) * 9 * static_cast<double>(conv.pixels());
   int64_t best = 0;
   for (const int64_t size : {2, 4}) {
     if (const double cost = winograd_cost(conv, size); cost < best_cost) {

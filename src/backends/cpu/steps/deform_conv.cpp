@@ -48,7 +48,7 @@ class DeformableConv {
     for_each_piece(frame, tasks_, [&](Span pixels, int thread) {
       product_.multiply(sample(frame, pixels, frame.scratch(thread)), frame.floats(packed_),
                         {0, product_.panel_count()}, 0, y.from(pixels.begin, 0),
-                        epilogue.from(pixels.begin, 0));
+                        epilogue.from(pixels.begin, 0), {});
     });
   }
 

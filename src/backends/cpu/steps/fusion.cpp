@@ -115,6 +115,10 @@ Destination absorb_epilogue(Planner& planner, const Value*& result, const Ints& 
   while (const Value* other =
              destination.before.start.buffer < 0 ? addend_of(planner, result) : nullptr) {
     add_early(as_early(planner.view(other)));
+    if (destination.before.start.buffer >= 0) {
+      destination.addend = other;
+      destination.sum = result->sole_user();
+    }
     absorb_add();
   }
   destination.activation = absorb_activation(planner, result);
@@ -125,11 +129,16 @@ Destination absorb_epilogue(Planner& planner, const Value*& result, const Ints& 
   return destination;
 }
 
+void Destination::place(Planner& planner, const Value* result, const Ints& order) {
+  const bool is_placed = addend != nullptr && planner.place_over(result, order, addend, *sum);
+  y = planner.matrix(is_placed ? planner.view(result) : planner.place(result, order), order);
+}
+
 Destination plan_destination(Planner& planner, const Node& node, const Ints& order,
                              const std::optional<View>& addend) {
   const Value* result = node.output();
   Destination destination = absorb_epilogue(planner, result, order, addend);
-  destination.y = planner.matrix(planner.place(result, order), order);
+  destination.place(planner, result, order);
   return destination;
 }
 

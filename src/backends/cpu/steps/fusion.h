@@ -25,6 +25,12 @@ struct Destination {
   Matrix before{};
   Activation activation{};
   Matrix after{};
+  // While planning: the value that `before` is, if any, and the node that adds it.
+  const Value* addend = nullptr;
+  const Node* sum = nullptr;
+
+  // Finds `y` a place, which is over the addend if nothing else needs that.
+  void place(Planner& planner, const Value* result, const Ints& order);
 
   Epilogue epilogue(const Frame& frame) const {
     return {frame.floats(bias), frame.rows(before), activation, frame.rows(after)};

@@ -45,7 +45,7 @@ void add_product(Planner& planner, const Node& node, View a, const Layout& b,
       count == 1 ? Layout{}
                  : Layout::row_major(matrices.shape).broadcast_to({shape.begin(), shape.end() - 2});
 
-  const Product product(planner.kernels(), 1, depth, columns);
+  const Product product(planner.kernels(), 1, depth, columns, 1, planner.numbers_of(node));
   const int64_t panels = product.panel_count();
   const auto pack = [=](float* source, float* packed, int64_t part) {
     product.pack(
@@ -53,10 +53,11 @@ void add_product(Planner& planner, const Node& node, View a, const Layout& b,
         depth, part % panels, packed + part / panels * product.packed_size());
   };
   const Address packed =
-      planner.packed(node.input(1), text("matrices {} by {}", b.shape, b.strides),
+      planner.packed(node.input(1), product.format(text("matrices {} by {}", b.shape, b.strides)),
                      count * product.packed_size(), count * panels, pack);
   const Destination destination = plan_destination(planner, node, order, addend);
   const Tiling tiling(product, rows, planner.threads(), copies);
+  const size_t table_bytes = Workspace::aligned(tiling.most_rows() * sizeof(float*));
   const auto run = [=, start = planner.address(a)](const Frame& frame) {
     frame.team.parallel_for(copies * tiling.size(), [&](int64_t index, int thread) {
       const int64_t copy = index / tiling.size();
@@ -68,12 +69,13 @@ void add_product(Planner& planner, const Node& node, View a, const Layout& b,
       product.multiply({table, task.rows.size()},
                        frame.floats(packed) + offset_at(which, copy) * product.packed_size(),
                        task.panels, task.next_panel, frame.rows(destination.y).from(first, 0),
-                       destination.epilogue(frame).from(first, 0));
+                       destination.epilogue(frame).from(first, 0),
+                       frame.workspace(thread).after(table_bytes));
     });
   };
-  planner.add_step("matmul",
+  planner.add_step(product.format("matmul"),
                    2.0 * static_cast<double>(element_count(shape)) * static_cast<double>(depth),
-                   run, tiling.most_rows() * sizeof(float*));
+                   run, table_bytes + product.scratch_bytes(tiling.most_rows()));
 }
 
 bool plan_matmul(Planner& planner, const Node& node) {

@@ -5,6 +5,8 @@ namespace {
 
 // At 64 columns a chunk of this depth is 144 KiB, and a block's rows are 216 KiB.
 constexpr int64_t kChunkDepth = 576;
+// Half of L2.
+constexpr int64_t kResidentFloats = 128 << 10;
 
 }  // namespace
 
@@ -14,14 +16,24 @@ Sources evenly_spaced(const float** table, Rows x, int64_t rows) {
 }
 
 Product::Product(const Kernels& kernels, int64_t taps, int64_t depth, int64_t columns,
-                 int64_t groups)
+                 int64_t groups, Numbers numbers)
     : kernels_(&kernels),
-      taps_(taps),
-      depth_(depth),
+      is_narrow_(numbers == Numbers::BFloat16),
+      source_taps_(taps),
+      source_depth_(depth),
+      taps_(is_narrow_ ? 1 : taps),
+      depth_(is_narrow_ ? ceil_div(taps * depth, 2) : depth),
       groups_(groups),
       panels_(Pieces::of_at_most(columns, kernels.panel_vectors * kernels.lanes, kernels.lanes)),
-      tap_runs_(Pieces::of_at_most(taps, kChunkDepth / depth)),
-      depth_pieces_(Pieces::of_at_most(depth, kChunkDepth, 16)) {}
+      tap_runs_(Pieces::of_at_most(taps_, kChunkDepth / depth_)),
+      depth_pieces_(Pieces::of_at_most(depth_, kChunkDepth, 16)) {}
+
+// An odd number of cache lines, so that a tile's rows spread over the cache's sets.
+int64_t Product::gathered_pitch() const { return (ceil_div(depth_pieces_.largest(), 16) | 1) * 16; }
+
+size_t Product::scratch_bytes(int64_t rows) const {
+  return is_narrow_ ? rows * (gathered_pitch() * sizeof(float) + sizeof(float*)) : 0;
+}
 
 Span Product::columns_of(int64_t panel) const {
   const int64_t before = panel / panels_.count * panels_.total;
@@ -38,9 +50,30 @@ void Product::pack(Strided source, int64_t first_row, int64_t rows, int64_t pane
                    float* packed) const {
   const Span columns = columns_of(panel);
   source.data += columns.begin * source.column_stride;
-  const int64_t width = width_of(panel);
-  kernels_->copy(source, {packed + offset_of(panel) + first_row * width, width, 1}, rows,
-                 columns.size());
+  pack_block(source, {first_row, first_row + rows}, columns, panel, packed);
+}
+
+void Product::pack_block(Strided source, Span rows, Span columns, int64_t panel,
+                         float* packed) const {
+  const Rows target{packed + offset_of(panel) + (columns.begin - columns_of(panel).begin),
+                    width_of(panel)};
+  if (!is_narrow_) {
+    return kernels_->copy(source, {target.from(rows.begin, 0).data, target.pitch, 1}, rows.size(),
+                          columns.size());
+  }
+  if (source.column_stride == 1) {
+    return kernels_->narrow_weights({source.data, source.row_stride}, rows.begin, rows.size(),
+                                    columns.size(), target);
+  }
+  constexpr int64_t kBatch = 32;
+  constexpr int64_t kWidest = 64;
+  float batch[kBatch * kWidest];
+  for (int64_t row = rows.begin; row < rows.end; row += kBatch) {
+    const int64_t count = std::min(kBatch, rows.end - row);
+    kernels_->copy(source, {batch, kWidest, 1}, count, columns.size());
+    kernels_->narrow_weights({batch, kWidest}, row, count, columns.size(), target);
+    source.data += count * source.row_stride;
+  }
 }
 
 Span Product::chunk(int64_t index) const {
@@ -49,9 +82,29 @@ Span Product::chunk(int64_t index) const {
   return {taps.begin * depth_ + depth.begin, (taps.end - 1) * depth_ + depth.end};
 }
 
+Sources Product::gather(const Sources& sources, int64_t group, Span words,
+                        std::byte* scratch) const {
+  const Rows gathered{reinterpret_cast<float*>(scratch), gathered_pitch()};
+  const RowsOf<uint16_t> halves{reinterpret_cast<uint16_t*>(scratch), 2 * gathered.pitch};
+  const Span wanted{2 * words.begin, std::min(2 * words.end, source_taps_ * source_depth_)};
+  for (int64_t k = wanted.begin; k < wanted.end;) {
+    const int64_t count = std::min(wanted.end - k, source_depth_ - k % source_depth_);
+    kernels_->narrow_rows(sources.pointers + k / source_depth_ * sources.rows,
+                          group * source_depth_ + k % source_depth_, sources.rows, count,
+                          halves.from(0, k - wanted.begin));
+    k += count;
+  }
+  for (int64_t row = 0; row < sources.rows && wanted.size() % 2 != 0; ++row)
+    *halves.from(row, wanted.size()).data = 0;
+  return evenly_spaced(reinterpret_cast<const float**>(gathered.from(sources.rows, 0).data),
+                       gathered, sources.rows);
+}
+
 void Product::multiply(const Sources& sources, const float* packed, Span panels, int64_t next,
-                       Rows y, const Epilogue& epilogue) const {
+                       Rows y, const Epilogue& epilogue, const Workspace& workspace) const {
   const int64_t chunks = tap_runs_.count * depth_pieces_.count;
+  // Weights that stay in L2 from one block of rows to the next need fetching only once.
+  const bool stays = packed_size() <= kResidentFloats && next == panels.begin;
   for (int64_t index = 0; index < chunks; ++index) {
     const Span rows = chunk(index);
     const bool is_last = index + 1 == chunks;
@@ -59,16 +112,21 @@ void Product::multiply(const Sources& sources, const float* packed, Span panels,
     Epilogue partial = epilogue;
     if (index > 0) partial = {nullptr, y, epilogue.activation, epilogue.after};
     if (!is_last) partial = {partial.bias, partial.before};
+    Sources left{sources.pointers + rows.begin / depth_ * sources.rows, sources.rows,
+                 sources.zeros};
     for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+      const int64_t group = panel / panels_.count;
+      if (is_narrow_ && (panel == panels.begin || panel % panels_.count == 0))
+        left = gather(sources, group, rows, workspace.scratch);
       const bool wraps = panel + 1 == panels.end;
       const int64_t following = !wraps ? panel + 1 : is_last ? next : panels.begin;
       const Span following_rows = wraps ? chunk(is_last ? 0 : index + 1) : rows;
       const Span columns = columns_of(panel);
-      kernels_->product({
-          .sources = sources.pointers + rows.begin / depth_ * sources.rows,
-          .source_offset = panel / panels_.count * depth_ + rows.begin % depth_,
-          .zeros = sources.zeros,
-          .rows = sources.rows,
+      (is_narrow_ ? kernels_->bf16_product : kernels_->product)({
+          .sources = left.pointers,
+          .source_offset = is_narrow_ ? 0 : group * depth_ + rows.begin % depth_,
+          .zeros = left.zeros,
+          .rows = left.rows,
           .taps = ceil_div(rows.size(), depth_),
           .depth = std::min(rows.size(), depth_),
           .panel = packed + offset_of(panel) + rows.begin * width_of(panel),
@@ -76,7 +134,9 @@ void Product::multiply(const Sources& sources, const float* packed, Span panels,
           .y = y.from(0, columns.begin),
           .epilogue = partial.from(0, columns.begin),
           .upcoming = packed + offset_of(following) + following_rows.begin * width_of(following),
-          .upcoming_size = following_rows.size() * width_of(following),
+          .upcoming_size =
+              wraps && is_last && stays ? 0 : following_rows.size() * width_of(following),
+          .later = workspace.lookahead != nullptr ? workspace.lookahead->next() : nullptr,
       });
     }
   }

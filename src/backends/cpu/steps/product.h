@@ -26,9 +26,18 @@ constexpr int64_t kBlockRows = 96;
 //
 // It is packed as panels a few vectors wide, each [taps * depth][width]. The depth is taken in
 // chunks, so that the panel in use and the one being fetched fit in L2 together.
+//
+// In bfloat16 a panel's row is words of two neighbouring rows, and each chunk of the left factor is
+// first gathered and rounded into scratch.
 class Product {
  public:
-  Product(const Kernels& kernels, int64_t taps, int64_t depth, int64_t columns, int64_t groups = 1);
+  Product(const Kernels& kernels, int64_t taps, int64_t depth, int64_t columns, int64_t groups = 1,
+          Numbers numbers = Numbers::Float32);
+
+  // A kernel's or a packed format's name, with the numbers if they are not float32.
+  std::string format(std::string name) const { return is_narrow_ ? name + "_bf16" : name; }
+  // What multiply() needs for this many rows.
+  size_t scratch_bytes(int64_t rows) const;
 
   int64_t panel_count() const { return groups_ * panels_.count; }
   int64_t packed_size() const { return groups_ * length() * padded_columns(); }
@@ -40,22 +49,30 @@ class Product {
     return round_up(columns_of(panel).size(), kernels_->lanes);
   }
 
-  // Writes rows [first_row, first_row + rows) of a panel, but not their padding. `source` has those
-  // rows, and the columns of all groups.
+  // Writes rows [first_row, first_row + rows) of a zeroed panel. `source` has those rows, and the
+  // columns of all groups.
   void pack(Strided source, int64_t first_row, int64_t rows, int64_t panel, float* packed) const;
+  // Some of the panel's columns, with which `source` starts.
+  void pack_block(Strided source, Span rows, Span columns, int64_t panel, float* packed) const;
 
   // y = epilogue(sources * panels). `next` is the panel that this thread is likely to need after
   // these; it is fetched meanwhile.
   void multiply(const Sources& sources, const float* packed, Span panels, int64_t next, Rows y,
-                const Epilogue& epilogue) const;
+                const Epilogue& epilogue, const Workspace& workspace) const;
 
  private:
   int64_t length() const { return taps_ * depth_; }
   int64_t padded_columns() const { return round_up(panels_.total, kernels_->lanes); }
   // The rows of a panel that a chunk covers.
   Span chunk(int64_t index) const;
+  // In words, from row to row of a gathered chunk.
+  int64_t gathered_pitch() const;
+  Sources gather(const Sources& sources, int64_t group, Span words, std::byte* scratch) const;
 
   const Kernels* kernels_;
+  bool is_narrow_;
+  // Of the left factor as it is given.
+  int64_t source_taps_, source_depth_;
   int64_t taps_, depth_, groups_;
   Pieces panels_;
   // A chunk is several whole taps, or a piece of one.

@@ -1,0 +1,127 @@
+// The matrix microkernel, behind convolution, MatMul, attention and Winograd. `Dot::add(sum, x, w)`
+// adds the product of two words, each a float or a pair of bfloat16.
+#pragma once
+
+#include "backends/cpu/kernels/tiles.h"
+
+namespace ferrule::cpu::FERRULE_ISA {
+// Registers bound a tile: its sums, a row of the panel and one broadcast. A pointer for each row
+// has to stay in a general register too, which stops narrow tiles at eight.
+constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
+
+template <class Dot, int kRows, int kVectors>
+FERRULE_INLINE void accumulate(Vec (&sums)[kRows][kVectors], const ProductBlock& block, int64_t row,
+                               Prefetcher& prefetcher) {
+  const int64_t depth = block.depth;
+  uintptr_t ahead = prefetcher.address;
+  const uintptr_t step = prefetcher.step;
+  for (int64_t tap = 0; tap < block.taps; ++tap) {
+    const float* const* sources = block.sources + tap * block.rows + row;
+    if (is_all_padding<kRows>(sources, block.zeros)) continue;
+    const float* a[kRows];
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = sources[r] + block.source_offset;
+    const float* b = block.panel + tap * depth * kVectors * kLanes;
+#pragma GCC unroll 2
+    for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, ahead += step) {
+      // The narrowest tile is bound by its loads, and the hardware keeps up with its weights.
+      if (kVectors > 1) fetch_weights(ahead);
+      Vec weights[kVectors];
+      FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) weights[v] = load(b + v * kLanes);
+      FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+        const Vec x = splat(a[r][k]);
+        FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) Dot::add(sums[r][v], x, weights[v]);
+      }
+    }
+  }
+  prefetcher.address = ahead;
+}
+
+// Calls body(sum, address, coverage) for each vector of a tile that lies at `rows`.
+template <int kRows, int kVectors, class Body>
+FERRULE_INLINE void for_each_sum(Vec (&sums)[kRows][kVectors], Rows rows, int64_t last_lanes,
+                                 const Body& body) {
+  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
+    float* line = rows.data + r * rows.pitch;
+    FERRULE_UNROLL for (int v = 0; v < kVectors - 1; ++v)
+        body(sums[r][v], line + v * kLanes, Whole{});
+    if (last_lanes == kLanes) {
+      body(sums[r][kVectors - 1], line + (kVectors - 1) * kLanes, Whole{});
+    } else {
+      body(sums[r][kVectors - 1], line + (kVectors - 1) * kLanes, Partial{last_lanes});
+    }
+  }
+}
+
+template <class Dot, int kRows, int kVectors>
+void tile(const ProductBlock& block, int64_t row, Prefetcher& prefetcher) {
+  const Epilogue& epilogue = block.epilogue;
+  const int64_t last_lanes = block.columns - (kVectors - 1) * kLanes;
+  Vec sums[kRows][kVectors];
+  FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
+    Vec bias = splat(0);
+    if (epilogue.bias != nullptr) {
+      const float* from = epilogue.bias + v * kLanes;
+      bias = v < kVectors - 1 ? load(from) : load(from, Partial{last_lanes});
+    }
+    FERRULE_UNROLL for (int r = 0; r < kRows; ++r) sums[r][v] = bias;
+  }
+  const Rows y = block.y.from(row, 0);
+  const Rows before = epilogue.before.from(row, 0);
+  // These lines arrive while the sums are computed.
+  for_each_sum(sums, y, kLanes,
+               [](Vec&, float* at, auto) FERRULE_LAMBDA { __builtin_prefetch(at, 1); });
+  if (before.data != nullptr) {
+    for_each_sum(sums, before, kLanes,
+                 [](Vec&, float* at, auto) FERRULE_LAMBDA { __builtin_prefetch(at); });
+  }
+
+  accumulate<Dot>(sums, block, row, prefetcher);
+
+  if (before.data != nullptr) {
+    for_each_sum(sums, before, last_lanes,
+                 [](Vec& sum, float* at, auto part) FERRULE_LAMBDA { sum = sum + load(at, part); });
+  }
+  if (epilogue.activation.kind == Activation::Clamp) {
+    const Vec low = splat(epilogue.activation.a);
+    const Vec high = splat(epilogue.activation.b);
+    for_each_sum(sums, y, kLanes,
+                 [&](Vec& sum, float*, auto) FERRULE_LAMBDA { sum = clamp(sum, low, high); });
+  }
+  for_each_sum(sums, y, last_lanes,
+               [](Vec& sum, float* at, auto part) FERRULE_LAMBDA { store(sum, at, part); });
+}
+
+template <class Dot, int kVectors>
+void multiply(const ProductBlock& block) {
+  const Tiles tiles = Tiles::of(block.rows, tile_rows(kVectors));
+  // With something to fetch for later, half the tiles see to the upcoming weights.
+  const int64_t near = block.later == nullptr     ? tiles.count
+                       : block.upcoming_size == 0 ? 0
+                                                  : least(tiles.count, tiles.count / 2 + kVectors);
+  Prefetcher prefetcher =
+      Prefetcher::over(block.upcoming != nullptr ? block.upcoming : block.panel,
+                       block.upcoming_size, near * block.taps * block.depth + 1);
+  for (int64_t i = 0, row = 0, finished = 0; i < tiles.count; ++i) {
+    const bool is_far = kVectors > 1 && i >= near;
+    if (is_far) prefetcher = Prefetcher::into(*block.later);
+    with_count<tile_rows(kVectors)>(tiles.rows(i), [&](auto rows) FERRULE_LAMBDA {
+      tile<Dot, rows.value, kVectors>(block, row, prefetcher);
+    });
+    if (is_far) prefetcher.take_off(*block.later);
+    row += tiles.rows(i);
+    // Some tiles at a time: few enough to be in L1 still, and enough to keep the pipelines full.
+    if ((row - finished) * kVectors < 96 && row < block.rows) continue;
+    finish(block.epilogue.from(finished, 0), block.y.from(finished, 0), row - finished,
+           block.columns);
+    finished = row;
+  }
+}
+
+template <class Dot>
+void multiply_by(const ProductBlock& block) {
+  with_count<kPanelVectors>((block.columns + kLanes - 1) / kLanes,
+                            [&](auto vectors)
+                                FERRULE_LAMBDA { multiply<Dot, vectors.value>(block); });
+}
+
+}  // namespace ferrule::cpu::FERRULE_ISA

@@ -1,0 +1,43 @@
+#include "backends/cpu/lookahead.h"
+
+#include <algorithm>
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kPieceBytes = 128 << 10;
+// What is fetched must still be in L2 when its turn comes: a longer lead gains nothing from L3.
+constexpr int64_t kLeadBytes = 640 << 10;
+
+}  // namespace
+
+void WeightSequence::add(const void* weights, int64_t bytes) {
+  for (int64_t done = 0; done < bytes; done += kPieceBytes) {
+    pieces_.push_back(
+        {reinterpret_cast<uintptr_t>(weights) + done, std::min(kPieceBytes, bytes - done)});
+  }
+}
+
+size_t WeightSequence::bytes() const {
+  return pieces_.capacity() * sizeof(Stretch) + step_ends_.capacity() * sizeof(size_t);
+}
+
+void Lookahead::enter_step(size_t step) {
+  const std::vector<Stretch>& pieces = sequence_.pieces_;
+  for (; first_ < sequence_.step_ends_[step]; ++first_) {
+    if (first_ < end_) lead_ -= pieces[first_].bytes;
+  }
+  for (end_ = std::max(end_, first_); end_ < pieces.size() && lead_ < kLeadBytes; ++end_)
+    lead_ += pieces[end_].bytes;
+  // The step fetches what is left of its own.
+  if (next_ > first_) return;
+  next_ = first_;
+  current_ = {};
+}
+
+Stretch* Lookahead::next() {
+  if (current_.bytes <= 0 && next_ < end_) current_ = sequence_.pieces_[next_++];
+  return current_.bytes > 0 ? &current_ : nullptr;
+}
+
+}  // namespace ferrule::cpu
