@@ -73,10 +73,11 @@ format:
 	$(BIN)/ruff format
 	$(CLANG_FORMAT) -i $(CXX_FILES)
 
-bench: install
+# BENCH takes the arguments of bench/compare.py, as in `make bench BENCH=--quick`.
+BENCH ?= --save build/bench.json --chart build/bench.svg
+bench: engines
 	$(PIP) -r requirements-test.txt -r requirements-heavy.txt
-	$(BIN)/python bench/compare.py
-	$(BIN)/python bench/compare.py resnet50 mobilenet_v2 --int8 u8s8 --threads 1
+	$(BIN)/python bench/compare.py $(BENCH)
 
 # Leaves .venv/bin/ferrule and .venv/bin/python ready. The build folder stays, so the next is quick.
 install: tools

@@ -1,32 +1,55 @@
 """What the benchmark times: Ferrule on a backend, and each engine as its own users call it."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 Outputs = list[NDArray[Any]]
 Feed = dict[str, NDArray[Any]]
 Infer = Callable[[Feed], Outputs]
-# Takes the file, the threads and what it will be fed.
-Loader = Callable[[Path, int, Feed], Infer]
 
 
-def through_ferrule(backend: str) -> Loader:
+class UnableError(Exception):
+    """An engine cannot take part."""
+
+
+@dataclass(frozen=True)
+class Entrant:
+    engine: str
+    """A peer's name, or "ferrule:" and a backend's."""
+    path: Path
+    threads: int = 1
+    bf16: bool = False
+    avx2: bool = False
+
+
+Loader = Callable[[Entrant], Infer]
+
+
+def through_ferrule() -> Loader:
     import ferrule
 
-    return lambda path, threads, _: ferrule.Runtime(path, backend, threads=threads).infer
+    def load(entrant: Entrant) -> Infer:
+        backend = entrant.engine.removeprefix("ferrule:")
+        precision = "bf16" if entrant.bf16 else None
+        return ferrule.Runtime(entrant.path, backend, precision, threads=entrant.threads).infer
+
+    return load
 
 
 def onnxruntime() -> Loader:
+    """By default it applies every rewrite, its blocked layout included, and its threads spin."""
     import onnxruntime
 
-    def load(path: Path, threads: int, _: Feed) -> Infer:
+    def load(entrant: Entrant) -> Infer:
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads
+        options.intra_op_num_threads = entrant.threads
         options.log_severity_level = 3
-        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(entrant.path, options, ["CPUExecutionProvider"])
         return lambda feed: session.run(None, feed)
 
     return load
@@ -35,23 +58,53 @@ def onnxruntime() -> Loader:
 def openvino() -> Loader:
     import openvino
 
-    def load(path: Path, threads: int, _: Feed) -> Infer:
-        config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": str(threads)}
-        compiled = openvino.Core().compile_model(path, "CPU", config)
-        return lambda feed: list(compiled(feed).values())
+    def load(entrant: Entrant) -> Infer:
+        config = {
+            "PERFORMANCE_HINT": "LATENCY",
+            "INFERENCE_PRECISION_HINT": "bf16" if entrant.bf16 else "f32",
+            "INFERENCE_NUM_THREADS": str(entrant.threads),
+            "ENABLE_HYPER_THREADING": "YES",  # or it may take fewer threads than the others
+        }
+        request = openvino.Core().compile_model(entrant.path, "CPU", config).create_infer_request()
+        return lambda feed: list(
+            request.infer(feed, share_inputs=True, share_outputs=True).values()
+        )
 
     return load
 
 
 def ncnn() -> Loader:
-    from ncnn_peer import convert_with_pnnx
+    """Takes the .param file from pnnx_cache.py. Packing and Winograd are on by default."""
+    import ncnn
 
-    return convert_with_pnnx
+    def load(entrant: Entrant) -> Infer:
+        net = ncnn.Net()
+        net.opt.num_threads = entrant.threads
+        net.opt.use_fp16_packed = net.opt.use_fp16_storage = net.opt.use_fp16_arithmetic = False
+        net.opt.use_bf16_storage = False
+        weights = entrant.path.with_suffix(".bin")
+        if net.load_param(str(entrant.path)) != 0 or net.load_model(str(weights)) != 0:
+            raise RuntimeError("it cannot load what pnnx made")
+        names = [f"out{i}" for i in range(len(net.output_names()))]
+
+        def infer_one(inputs: tuple[NDArray[Any], ...]) -> Outputs:
+            extractor = net.create_extractor()
+            for i, array in enumerate(inputs):
+                extractor.input(f"in{i}", ncnn.Mat(array).clone())
+            return [np.array(extractor.extract(name)[1]) for name in names]
+
+        def infer(feed: Feed) -> Outputs:
+            rows = map(infer_one, zip(*feed.values(), strict=True))
+            return [np.array(output) for output in zip(*rows, strict=True)]
+
+        return infer
+
+    return load
 
 
 PEERS = {"onnxruntime": onnxruntime, "openvino": openvino, "ncnn": ncnn}
+TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "ncnn": "ncnn"}
 
 
-def import_contender(name: str) -> Loader:
-    """`name` is a peer's, or "ferrule:" and a backend's."""
-    return PEERS[name]() if name in PEERS else through_ferrule(name.removeprefix("ferrule:"))
+def import_contender(engine: str) -> Loader:
+    return PEERS.get(engine, through_ferrule)()

@@ -1,10 +1,11 @@
-"""Writes torchvision networks, with seeded weights, as ONNX files for tests and benchmarks."""
+"""Writes torchvision and timm networks, with seeded weights, as ONNX for tests and benchmarks."""
 
 import argparse
 from pathlib import Path
 
 import torch
 import torchvision
+from model_files import SIZE, file_name
 
 DETECTORS = torchvision.models.list_models(torchvision.models.detection)
 SEGMENTERS = torchvision.models.list_models(torchvision.models.segmentation)
@@ -34,7 +35,19 @@ class Detector(torch.nn.Module):  # type: ignore[misc]
         return tuple(found[key] for key in ("boxes", "labels", "scores", "masks") if key in found)
 
 
+def create_from_timm(name: str, size: int) -> torch.nn.Module:
+    import timm
+
+    # Only the networks that are built for one size take it.
+    is_fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
+    return timm.create_model(name, **({"img_size": size} if is_fixed else {}))
+
+
 def create(name: str, size: int) -> torch.nn.Module:
+    if name not in torchvision.models.list_models():
+        return create_from_timm(name.removeprefix("timm:"), size)
+    if name.startswith("vit_"):
+        return torchvision.models.get_model(name, weights=None, image_size=size)
     if name in SEGMENTERS:
         return torchvision.models.get_model(name, weights=None, weights_backbone=None)
     if name not in DETECTORS:
@@ -95,9 +108,18 @@ def build(name: str, size: int) -> tuple[torch.nn.Module, torch.Tensor]:
     return model.eval(), example
 
 
-def export(name: str, folder: Path, size: int = 224) -> Path:
-    """Writes `folder/name.onnx` unless it is there already, and returns its path."""
-    path = folder / f"{name}.onnx"
+def write_torchscript(name: str, size: int, path: Path) -> None:
+    """The same network as `export` writes. Recent PyTorch has the tracer only under this name."""
+    from torch.jit._trace import trace
+
+    model, example = build(name, size)
+    with torch.no_grad():
+        trace(model, example, check_trace=False).save(path)
+
+
+def export(name: str, folder: Path, size: int = SIZE, batch: int = 1) -> Path:
+    """Writes the network into `folder` unless it is there already, and returns its path."""
+    path = folder / file_name(name, size, batch)
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
         model, example = build(name, size)
@@ -106,7 +128,7 @@ def export(name: str, folder: Path, size: int = 224) -> Path:
         options = {"dynamo": False, "opset_version": 17} if name in DETECTORS else {}
         torch.onnx.export(
             model,
-            (example,),
+            (example.repeat(batch, 1, 1, 1),),
             partial,
             input_names=["x"],
             external_data=False,
@@ -120,7 +142,11 @@ def export(name: str, folder: Path, size: int = 224) -> Path:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    parser.add_argument("names", nargs="+", help="torchvision model names, such as resnet18")
+    parser.add_argument(
+        "names", nargs="+", help="torchvision's or else timm's; timm:NAME for timm's"
+    )
+    parser.add_argument("--size", type=int, default=SIZE, help="the picture's side")
+    parser.add_argument("--batch", type=int, default=1)
     arguments = parser.parse_args()
     for model_name in arguments.names:
-        print(export(model_name, arguments.folder))
+        print(export(model_name, arguments.folder, arguments.size, arguments.batch))

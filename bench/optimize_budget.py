@@ -6,14 +6,14 @@ weights. Other names than that and the two detectors are timm's, with their pret
 
 import argparse
 import os
-import statistics
 import time
 from pathlib import Path
 
 import numpy as np
-from compare import measure
+from contenders import Entrant
 from numpy.typing import NDArray
 from PIL import Image
+from timing import measure
 
 import ferrule
 
@@ -100,16 +100,10 @@ def main() -> None:
         print(f"  The error on unseen photos is {pooled_error(best, path, unseen):.2g}.")
         saved = arguments.folder / f"{name}.optimized.onnx"
         best.save(saved)
-        entrants = [("ferrule:", saved), ("onnxruntime", path)]
-        timed = measure(
-            entrants,
-            arguments.threads,
-            2,
-            4,
-            lambda *_: None,
-            feed={best.inputs[0].name: unseen[0]},
-        )
-        ours, theirs = (statistics.median(each.latency) * 1e3 for each in timed)
+        files = {"ferrule:": saved, "onnxruntime": path}
+        entrants = [Entrant(engine, file, arguments.threads) for engine, file in files.items()]
+        timed, _ = measure(entrants, {best.inputs[0].name: unseen[0]}, loads=2, turns=8)
+        ours, theirs = (each.latency * 1e3 for each in timed)
         print(f"  It takes {ours:.2f} ms, ONNX Runtime {theirs:.2f}: {theirs / ours:.2f}x.")
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from compare import in_their_order
+from agreement import in_their_order
 from graphs import assert_close, onnxruntime_outputs
 
 import ferrule

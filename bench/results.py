@@ -1,0 +1,72 @@
+"""What a run found, the figures that follow from it, and its file."""
+
+import dataclasses
+import json
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from cases import Race
+from timing import Layer, Samples
+
+
+@dataclass(frozen=True)
+class Verdict:
+    fastest_peer: str
+    ratio: float
+    """That peer's latency over Ferrule's, so above 1 is a win."""
+    noise: float
+    """Half the interquartile range of the ratio, over the turns."""
+
+
+def verdict(race: Race) -> Verdict | None:
+    able = {name: peer for name, peer in race.peers.items() if not peer.unable}
+    if race.ours.unable or not able:
+        return None
+    name = min(able, key=lambda name: able[name].latency)
+    ratios = np.divide(able[name].turns, race.ours.turns)
+    low, high = np.percentile(ratios, [25, 75])
+    return Verdict(name, able[name].latency / race.ours.latency, float(high - low) / 2)
+
+
+@dataclass
+class Table:
+    title: str
+    peak: float | None
+    """Operations a second, of all the threads together."""
+    races: list[Race]
+
+    def ratios(self) -> dict[str, float]:
+        return {race.model: found.ratio for race in self.races if (found := verdict(race))}
+
+    def mean(self) -> float:
+        return statistics.geometric_mean(self.ratios().values())
+
+
+@dataclass
+class Results:
+    machine: str
+    tables: list[Table]
+
+    def save(self, path: Path) -> None:
+        partial = path.with_suffix(".partial")
+        partial.write_text(json.dumps(dataclasses.asdict(self)))
+        partial.rename(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Results":
+        saved = json.loads(path.read_text())
+        tables = []
+        for table in saved["tables"]:
+            races = [
+                Race(
+                    race["model"],
+                    Samples(**race["ours"]),
+                    {name: Samples(**peer) for name, peer in race["peers"].items()},
+                    [Layer(**layer) for layer in race["layers"]],
+                )
+                for race in table["races"]
+            ]
+            tables.append(Table(table["title"], table["peak"], races))
+        return cls(saved["machine"], tables)
