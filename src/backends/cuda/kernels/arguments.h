@@ -8,6 +8,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 
 #include "backends/cuda/kernels/array.h"
 #include "backends/cuda/kernels/function.h"
@@ -185,8 +186,8 @@ struct Finish {
 // Conv or ConvTranspose of a real [N, C, one to three axes], with real weights in the operator's
 // own shape. This is the plain kernel for what the libraries decline, but for one tuned case: a
 // depthwise Conv over two axes, with one output for each channel, fast along C, whose weights are
-// float32 with the stride 1 along their first axis. For INT8 give it codes for x and y, and weights
-// that are already dequantized.
+// float32 with the stride 1 along their first axis. Steps multiply the finished sum, so whole
+// numbers as weights, with their steps in `finish.scale`, sum x's codes exactly.
 struct DirectConvolution {
   static constexpr const char* kName = "direct_conv";
 
@@ -195,6 +196,9 @@ struct DirectConvolution {
   bool transposed = false;
   // If transposed, that of the convolution from y to x, as ConvTranspose::axes gives it.
   Slide window[3] = {};
+  // x is held within these as it is read, which spares the layer before it a pass. Not for codes.
+  float low = -HUGE_VALF;
+  float high = HUGE_VALF;
   Finish finish{};
 };
 

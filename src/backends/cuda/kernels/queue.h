@@ -13,6 +13,9 @@ struct Queue {
   void* stream = nullptr;
   // Optionally the card's address of a Fault, which a kernel sets and never clears.
   uint64_t fault = 0;
+  // From compute capability 9 on: a grid may be set up while the one before it still runs. It waits
+  // for that one before it touches memory.
+  bool starts_early = false;
 };
 
 }  // namespace ferrule::cuda
