@@ -28,7 +28,7 @@ test: install test-release
 	$(PIP) -r requirements-test.txt
 	$(BIN)/python -m pytest -m 'not heavy'
 
-test-all: engines test lint sanitize
+test-all: engines test lint sanitize test-aarch64
 	$(PIP) -r requirements-heavy.txt
 	$(PACKAGES) chromium || echo "Without Chromium, the report is not tested in a browser."
 	$(BIN)/python -m pytest -m heavy
@@ -55,6 +55,18 @@ test-%: tools
 	cmake --preset $* --log-level=WARNING
 	cmake --build build/$*
 	ctest --test-dir build/$* --parallel $(JOBS) --output-on-failure
+
+# Cross-built, and emulated on a processor with dot products and on one without.
+test-aarch64: install
+	$(PACKAGES) g++-aarch64-linux-gnu qemu-user
+	$(PIP) -r requirements-test.txt
+	scripts/fetch_aarch64_libraries.sh build/aarch64-libraries
+	cmake --preset aarch64 --log-level=WARNING
+	cmake --build build/aarch64 --target ferrule_executable ferrule_test allocation_test
+	for cpu in cortex-a76 cortex-a53; do \
+	  QEMU_CPU=$$cpu ctest --test-dir build/aarch64 --parallel $(JOBS) --output-on-failure || exit; \
+	done
+	FERRULE_AARCH64=$(abspath build/aarch64/bin/ferrule) $(BIN)/python -m pytest tests/python/test_aarch64.py
 
 # clang-tidy 22 skips system headers, which makes it three times as quick, but not every release has it.
 lint: tools sdk

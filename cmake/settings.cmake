@@ -24,6 +24,12 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
                       -Wno-stringop-overflow -Wno-stringop-overread)
 endif()
 
+if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  # As on x86, where a * b + c rounds twice. Fused, it would move a resized pixel or an overlap of
+  # boxes across a boundary that the source framework keeps to.
+  add_compile_options(-ffp-contract=off -fsigned-char -Wno-psabi)
+endif()
+
 if(FERRULE_SANITIZE)
   add_compile_options(-fsanitize=${FERRULE_SANITIZE} -fno-sanitize-recover=all -O1 -g1
                       -fno-omit-frame-pointer -D_GLIBCXX_ASSERTIONS)

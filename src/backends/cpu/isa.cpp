@@ -1,5 +1,7 @@
 #include "backends/cpu/isa.h"
 
+#include <sys/auxv.h>
+
 #include <algorithm>
 #include <cstdlib>
 
@@ -21,6 +23,8 @@ std::vector<const Kernels*> usable_kernels() {
     if (__builtin_cpu_supports("avxvnni")) usable.push_back(&avx2::kVnniKernels);
     usable.push_back(&avx2::kKernels);
   }
+#elif defined(__aarch64__)
+  if ((getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0) usable.push_back(&portable::kDotKernels);
 #endif
   usable.push_back(&portable::kKernels);
   return usable;
@@ -28,13 +32,15 @@ std::vector<const Kernels*> usable_kernels() {
 
 const Kernels& choose_kernels() {
   constexpr std::string_view kBestFirst[] = {"avx512vnni", "avx512", "avx2vnni", "avx2",
-                                             "portable"};
+                                             "neondot",    "neon",   "portable"};
   const char* cap = std::getenv("FERRULE_ISA");
   const auto* limit =
       cap == nullptr || *cap == '\0' ? kBestFirst : std::ranges::find(kBestFirst, cap);
   if (limit == std::end(kBestFirst)) {
     fail<InputError>(
-        "FERRULE_ISA is '{}', but must be avx512vnni, avx512, avx2vnni, avx2 or portable", cap);
+        "FERRULE_ISA is '{}', but must be avx512vnni, avx512, avx2vnni, avx2, neondot, neon or "
+        "portable",
+        cap);
   }
   for (const Kernels* kernels : usable_kernels()) {
     if (std::ranges::find(kBestFirst, kernels->name) >= limit) return *kernels;

@@ -10,8 +10,8 @@ namespace ferrule::cpu {
 // Those that this processor can run, the best first.
 std::vector<const Kernels*> usable_kernels();
 
-// The best that the environment variable FERRULE_ISA allows: avx512vnni, avx512, avx2vnni, avx2 or
-// portable.
+// The best that the environment variable FERRULE_ISA allows: avx512vnni, avx512, avx2vnni, avx2,
+// neondot, neon or portable.
 const Kernels& choose_kernels();
 
 }  // namespace ferrule::cpu

@@ -17,7 +17,13 @@ function(add_kernels isa)
   target_sources(ferrule PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
 endfunction()
 
-add_kernels(portable)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  # Highway 1.0 marks all its NEON functions so. None that is used here needs the extension.
+  set(portable_flags -march=armv8-a+crypto)
+  # GCC's first scheduling pass hoists loads until a whole tile no longer fits in the registers.
+  list(APPEND portable_flags $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns>)
+endif()
+add_kernels(portable ${portable_flags})
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2_flags -mavx2 -mfma -mbmi -mbmi2 -mf16c)
   add_kernels(avx2 ${avx2_flags})

@@ -108,6 +108,14 @@ FERRULE_INLINE Bytes look_up_vector(Bytes codes, const uint8_t* table) {
                                  _mm512_mask_blend_epi8(kOdd, even, _mm512_slli_epi16(odd, 8)),
                                  _mm512_mask_blend_epi8(kOdd, _mm512_srli_epi16(even, 8), odd))};
 }
+#elif defined(__aarch64__)
+// A look-up reaches 64 entries, and leaves the lanes whose index is past them.
+FERRULE_INLINE Bytes look_up_vector(Bytes codes, const uint8_t* table) {
+  uint8x16_t found = codes.raw;
+  FERRULE_UNROLL for (int first = 0; first < 256; first += 64) found =
+      vqtbx4q_u8(found, vld1q_u8_x4(table + first), vsubq_u8(codes.raw, vdupq_n_u8(first)));
+  return Bytes(found);
+}
 #else
 // x86's shuffle reaches 16 entries, and gives zero for an index of 128 or more. So the table is
 // taken in sixteenths, and each code is pushed out of the range of all but its own.
@@ -180,7 +188,7 @@ void look_up_codes(CodeRows x, const uint8_t* table, CodeRows y, int64_t rows, i
         continue;
       }
     }
-    if (!kIsAvx || columns < kByteLanes) {
+    if (!(kIsAvx || HWY_ARCH_ARM_A64) || columns < kByteLanes) {
       for (int64_t c = 0; c < columns; ++c) out[c] = table[in[c]];
       continue;
     }

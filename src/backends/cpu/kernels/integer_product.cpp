@@ -1,5 +1,6 @@
 // The matrix microkernel for 8-bit codes. A lane adds four products at a time to a 32-bit sum.
 #include "backends/cpu/kernels/integer.h"
+#include "backends/cpu/kernels/neon.h"
 #include "backends/cpu/kernels/tiles.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -51,6 +52,9 @@ struct Widening {
     asm volatile("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
                  : "+v"(sum), "=&v"(pairs)
                  : "v"(x), "v"(w));
+#elif defined(__aarch64__)
+    sum = bits_as<Words>(
+        vpadalq_s16(bits_as<int32x4_t>(sum), bits_as<int16x8_t>(x) * bits_as<int16x8_t>(w)));
 #else
     // A code times a weight fits in 16 bits.
     const auto both = bits_as<Words>(bits_as<SignedHalves>(x) * bits_as<SignedHalves>(w));
@@ -75,6 +79,24 @@ struct Vnni {
 #endif
   }
 };
+#endif
+
+#ifdef __aarch64__
+struct Sdot : CodesByLane {
+  static constexpr int kPasses = 1;
+
+  static FERRULE_INLINE Words codes(Words four, int /*pass*/) { return row(four); }
+  static FERRULE_INLINE Words weights(Words four, int /*pass*/) { return four; }
+  static FERRULE_INLINE void add(Words& sum, Words x, Words w) { CodesByLane::add<0>(sum, x, w); }
+};
+#endif
+
+// What a dot product takes off each code.
+template <class Dot>
+constexpr int32_t kCodeShift = 0;
+#ifdef __aarch64__
+template <>
+constexpr int32_t kCodeShift<Sdot> = 128;
 #endif
 
 // The sum of a row's codes, each less the zero.
@@ -110,7 +132,7 @@ FERRULE_INLINE void accumulate(Words (&sums)[kRows][kVectors], const IntegerBloc
   const uintptr_t step = prefetcher.step;
   for (int64_t tap = 0; tap < block.taps; ++tap) {
     const uint8_t* const* sources = block.sources + tap * block.region.rows + row;
-    if (is_all_padding<kRows>(sources, block.zeros)) continue;
+    if (kCodeShift<Dot> == 0 && is_all_padding<kRows>(sources, block.zeros)) continue;
     const uint8_t* a[kRows];
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = sources[r] + block.source_offset;
     FERRULE_UNROLL for (int pass = 0; pass < Dot::kPasses; ++pass) {
@@ -121,7 +143,16 @@ FERRULE_INLINE void accumulate(Words (&sums)[kRows][kVectors], const IntegerBloc
         });
         continue;
       }
-      for (int64_t word = 0; word < words; ++word, b += kVectors * kLanes) {
+      int64_t word = 0;
+#ifdef __aarch64__
+      if constexpr (kCodeShift<Dot> != 0) {
+        for (; (word + 4) * kWordCodes <= depth; word += 4, b += 4 * kVectors * kLanes) {
+          fetch_weights(ahead += 4 * step);
+          add_four_steps<CodesByLane>(sums, a, word * kWordCodes, b);
+        }
+      }
+#endif
+      for (; word < words; ++word, b += kVectors * kLanes) {
         if (kVectors > 1 && pass == 0) fetch_weights(ahead += step);
         const int64_t at = word_start(word, depth);
         add_word<Dot>(sums, b, pass,
@@ -168,7 +199,7 @@ FERRULE_INLINE void fetch_codes(CodeRows codes, const Region& region, int64_t ro
 
 template <class Dot, bool kIsShallow, int kVectors>
 void multiply(const IntegerBlock& block) {
-  constexpr int kMostRows = kIsShallow ? 2 : kVectors == kPanelVectors ? 6 : 8;
+  constexpr int kMostRows = kIsShallow ? 2 : kVectors >= kSixRowVectors ? 6 : 8;
   constexpr int64_t kWidth = kVectors * kLanes;
   // Some tiles' sums at a time: few enough to be in L1, and enough to keep the pipelines full.
   constexpr int64_t kHeldRows = 96 / kVectors;
@@ -176,7 +207,8 @@ void multiply(const IntegerBlock& block) {
 
   Words first[kVectors];
   for (int v = 0; v < kVectors; ++v)
-    first[v] = read<Words>(block.column_sums + v * kLanes) * static_cast<uint32_t>(-block.zero);
+    first[v] = read<Words>(block.column_sums + v * kLanes) *
+               static_cast<uint32_t>(kCodeShift<Dot> - block.zero);
   const Region region = block.region;
   const Tiles tiles = Tiles::of(region.rows, kMostRows);
   const int64_t words = (block.depth + kWordCodes - 1) / kWordCodes;
@@ -213,6 +245,9 @@ void integer_product(const IntegerBlock& block) { multiply_by<Widening>(block); 
 
 #ifdef __AVX2__
 void vnni_product(const IntegerBlock& block) { multiply_by<Vnni>(block); }
+#endif
+#ifdef __aarch64__
+void sdot_product(const IntegerBlock& block) { multiply_by<Sdot>(block); }
 #endif
 
 }  // namespace ferrule::cpu::FERRULE_ISA

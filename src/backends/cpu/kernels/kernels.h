@@ -234,8 +234,9 @@ struct Kernels {
 
 // A VNNI table differs from the one beside it only in the integer product.
 namespace portable {
-extern const Kernels kKernels;
-}
+// Every AArch64 processor has NEON, so there these use it. Only there is the second defined.
+extern const Kernels kKernels, kDotKernels;
+}  // namespace portable
 namespace avx2 {
 extern const Kernels kKernels, kVnniKernels;
 }

@@ -1,4 +1,5 @@
 // The matrix microkernel, behind convolution, MatMul, attention and Winograd.
+#include "backends/cpu/kernels/neon.h"
 #include "backends/cpu/kernels/tiles.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
@@ -6,7 +7,7 @@ namespace {
 
 // Registers bound a tile: its sums, a row of the panel and one broadcast. A pointer for each row
 // has to stay in a general register too, which stops narrow tiles at eight.
-constexpr int tile_rows(int vectors) { return vectors == kPanelVectors ? 6 : 8; }
+constexpr int tile_rows(int vectors) { return vectors >= kSixRowVectors ? 6 : 8; }
 
 template <int kRows, int kVectors>
 FERRULE_INLINE void accumulate(Vec (&sums)[kRows][kVectors], const ProductBlock& block, int64_t row,
@@ -20,8 +21,15 @@ FERRULE_INLINE void accumulate(Vec (&sums)[kRows][kVectors], const ProductBlock&
     const float* a[kRows];
     FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = sources[r] + block.source_offset;
     const float* b = block.panel + tap * depth * kVectors * kLanes;
+    int64_t k = 0;
+#ifdef __aarch64__
+    for (; k + 4 <= depth; k += 4, b += 4 * kVectors * kLanes, ahead += 4 * step) {
+      fetch_weights(ahead);
+      add_four_steps<FloatsByLane>(sums, a, k, b);
+    }
+#endif
 #pragma GCC unroll 2
-    for (int64_t k = 0; k < depth; ++k, b += kVectors * kLanes, ahead += step) {
+    for (; k < depth; ++k, b += kVectors * kLanes, ahead += step) {
       // The narrowest tile is bound by its loads, and the hardware keeps up with its weights.
       if (kVectors > 1) fetch_weights(ahead);
       Vec weights[kVectors];

@@ -27,7 +27,9 @@ constexpr int64_t kLanes = hn::MaxLanes(kTag);
 constexpr bool kIsAvx = HWY_ARCH_X86 && kLanes >= 8;
 
 // With 32 registers a tile of 6 x 4 vectors fits beside its operands; with 16, one of 6 x 2.
-constexpr int kPanelVectors = kLanes == 16 ? 4 : 2;
+constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
+// Narrower tiles have eight rows. NEON keeps a vector of each row in a register too.
+constexpr int kSixRowVectors = HWY_ARCH_ARM_A64 ? 3 : kPanelVectors;
 
 kernel::Product product;
 kernel::Depthwise depthwise;
@@ -44,7 +46,7 @@ kernel::Spread spread;
 kernel::Softmax softmax;
 kernel::LayerNorm layer_norm;
 kernel::Resample resample;
-kernel::IntegerProduct integer_product, vnni_product;
+kernel::IntegerProduct integer_product, vnni_product, sdot_product;
 kernel::DepthwiseCodes depthwise_codes;
 kernel::Requantize requantize;
 kernel::Quantize quantize;

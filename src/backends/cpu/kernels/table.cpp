@@ -38,7 +38,12 @@ constexpr Kernels table(const char* name, kernel::IntegerProduct* integer_produc
 
 }  // namespace
 
+#ifdef __aarch64__
+constinit const Kernels kKernels = table("neon", integer_product);
+constinit const Kernels kDotKernels = table("neondot", sdot_product);
+#else
 constinit const Kernels kKernels = table(HWY_STR(FERRULE_ISA), integer_product);
+#endif
 #ifdef __AVX2__
 constinit const Kernels kVnniKernels = table(HWY_STR(FERRULE_ISA) "vnni", vnni_product);
 #endif
