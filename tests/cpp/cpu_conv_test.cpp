@@ -45,7 +45,7 @@ void add_conv(Net& net, const Geometry& geometry, int64_t groups, int64_t inputs
   Value* weights =
       net.weights(filters, 1 / std::sqrt(static_cast<float>(product(filters, 1, filters.size()))));
   Value* bias = net.chance(0.7) ? net.weights({groups * outputs}) : nullptr;
-  net.output(net.epilogue(net.add(Conv{geometry.window, groups}, {x, weights, bias}), 1));
+  net.output(net.epilogue(net.add(Conv{geometry.window, groups}, {net.factor(x), net.factor(weights), bias}), 1));
 }
 
 TEST(CpuConv, Dense) {
@@ -55,6 +55,7 @@ TEST(CpuConv, Dense) {
     add_conv(net, geometry, 1, inputs, net.channels());
   };
   expect_tuned(check_against_reference(150, build), {"conv", "conv_stem"});
+  check_in_bf16(60, build, {"conv", "conv_stem"});
 }
 
 TEST(CpuConv, Grouped) {
@@ -65,6 +66,7 @@ TEST(CpuConv, Grouped) {
     add_conv(net, geometry, net.between(2, 9), inputs, outputs);
   };
   expect_tuned(check_against_reference(130, build), {"conv", "narrow_groups"});
+  check_in_bf16(30, build, {"conv"});
 }
 
 TEST(CpuConv, DeeperThanOneChunk) {
@@ -76,6 +78,7 @@ TEST(CpuConv, DeeperThanOneChunk) {
     add_conv(net, geometry, 1, inputs, net.channels());
   };
   expect_tuned(check_against_reference(25, build), {"conv"});
+  check_in_bf16(15, build, {"conv"});
 }
 
 TEST(CpuConv, Depthwise) {
@@ -145,9 +148,10 @@ TEST(CpuConv, Transposed) {
     Value* x = net.input(joined({net.between(1, 2), inputs}, geometry.input));
     Value* weights = net.weights(joined({inputs, outputs}, op.window.kernel_shape), 0.2F);
     Value* bias = net.chance(0.7) ? net.weights({op.group * outputs}) : nullptr;
-    net.output(net.epilogue(net.add(op, {x, weights, bias}), 1));
+    net.output(net.epilogue(net.add(op, {net.factor(x), net.factor(weights), bias}), 1));
   };
   expect_tuned(check_against_reference(100, build), {"conv_transpose"});
+  check_in_bf16(40, build, {"conv_transpose"});
 }
 
 TEST(CpuPool, Windows) {

@@ -1,6 +1,7 @@
 // Matrix products and attention against the reference.
 #include <cmath>
 
+#include "backends/cpu/isa.h"
 #include "harness.h"
 #include "ops/matmul.h"
 
@@ -27,16 +28,17 @@ float unit_scale(int64_t depth) { return 1 / std::sqrt(static_cast<float>(depth)
 TEST(CpuMatMul, Broadcasting) {
   const auto build = [](Net& net) {
     const Shape batch = random_batch(net);
-    const int64_t depth = net.chance(0.1) ? 700 : net.channels();
+    const int64_t depth = net.chance(0.1) ? net.one_of({700, 1301}) : net.channels();
     const int64_t rows = net.one_of({1, 2, 5, 6, 7, 13, 49, 101});
     Value* a = net.input(broadcastable(net, batch, rows, depth));
     const Shape right =
         broadcastable(net, net.chance(0.5) ? batch : Shape{}, depth, net.channels());
     Value* b = net.chance(0.5) ? net.weights(right, unit_scale(depth))
                                : net.input(right, unit_scale(depth));
-    net.output(net.epilogue(net.add(MatMul{}, {a, b}), -1));
+    net.output(net.epilogue(net.add(MatMul{}, {net.factor(a), net.factor(b)}), -1));
   };
   expect_tuned(check_against_reference(200, build), {"matmul", "pack"});
+  check_in_bf16(80, build, {"matmul"});
 }
 
 TEST(CpuMatMul, Gemm) {
@@ -51,9 +53,10 @@ TEST(CpuMatMul, Gemm) {
     const Shape addend =
         net.one_of<Shape>({{columns}, {1, columns}, {rows, 1}, {rows, columns}, {}});
     Value* c = net.chance(0.8) ? net.weights(addend) : nullptr;
-    net.output(net.epilogue(net.add(op, {a, b, c}), -1));
+    net.output(net.epilogue(net.add(op, {net.factor(a), net.factor(b), c}), -1));
   };
   expect_tuned(check_against_reference(100, build), {"matmul"});
+  check_in_bf16(30, build, {"matmul"});
 }
 
 TEST(CpuMatMul, Attention) {
@@ -65,6 +68,7 @@ TEST(CpuMatMul, Attention) {
     Values inputs{net.input(broadcastable(net, batch, rows, depth)),
                   net.input(broadcastable(net, batch, length, depth), 1),
                   net.input(broadcastable(net, batch, length, net.one_of({1, 16, 70})))};
+    for (Value*& input : inputs) input = net.factor(input);
     if (net.chance(0.5)) {
       const int64_t mask_rows = net.chance(0.7) ? rows : 1;
       inputs.push_back(
@@ -73,6 +77,26 @@ TEST(CpuMatMul, Attention) {
     net.output(net.epilogue(net.add(MultiHeadAttention{unit_scale(depth)}, inputs), -1));
   };
   expect_tuned(check_against_reference(100, build), {"attention"});
+  // The softmax's results are rounded too, each by up to 2^-8 of itself.
+  check_in_bf16(40, build, {"attention"}, 0x1p-7);
+}
+
+// A product with the identity shows what the left factor became.
+TEST(CpuMatMul, RoundsToTheNearestBf16) {
+  if (cpu::usable_kernels().front()->bf16_product == nullptr) GTEST_SKIP() << "no BF16 here";
+  constexpr int64_t kSize = 37;
+  Net net(0);
+  Tensor identity = Tensor::zeros(DType::Float32, {kSize, kSize});
+  for (int64_t i = 0; i < kSize; ++i) identity.values<float>()[i * (kSize + 1)] = 1;
+  Tensor x = net.random({9, kSize});
+  // Ties, to either side.
+  std::ranges::copy(Floats{1 + 0x1p-8F, 1 + 0x3p-8F}, x.values<float>().begin());
+  net.output(net.add(MatMul{}, {net.input(x), net.graph.constant(identity)}));
+  const auto result = [&](const char* backend, const char* precision) {
+    return Runtime(net.model(), {.backend = backend, .precision = precision}).infer(net.feed);
+  };
+  EXPECT_TRUE(same_bits(result("cpu", "bf16"), result("reference", "bf16")));
+  EXPECT_TRUE(same_bits(result("cpu", ""), {x}));
 }
 
 }  // namespace

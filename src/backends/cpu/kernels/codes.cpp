@@ -35,34 +35,6 @@ FERRULE_INLINE void for_each_scaled(const Requantization& result, Rows sums, Reg
   }
 }
 
-void steps_to_codes(const Requantization& result, Rows sums, Region region) {
-  const CodeRows y = result.codes.from(region.row, region.column);
-  const Encoder encode = Encoder::of(result.rounding);
-  for_each_scaled(result, sums, region,
-                  [&](Vec steps, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
-                    store_codes(encode(steps), y.data + row * y.pitch + c, part);
-                  });
-}
-
-void steps_and_residual_to_codes(const Requantization& result, Rows sums, Region region) {
-  const Residual& residual = result.residual;
-  const CodeRows x = residual.codes.from(region.row, region.column);
-  const CodeRows y = result.codes.from(region.row, region.column);
-  const Encoder encode = Encoder::of(result.rounding);
-  const Vec low = splat(residual.rounds_own ? residual.own_low : -__builtin_inff());
-  const Vec high = splat(residual.rounds_own ? residual.own_high : __builtin_inff());
-  const Vec rounder = splat(residual.rounds_own ? kRounder : 0);
-  const Vec own_factor = splat(residual.own_factor);
-  const Vec zero = splat(residual.zero);
-  const Vec factor = splat(residual.factor);
-  for_each_scaled(
-      result, sums, region, [&](Vec steps, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
-        const Vec own = clamp(steps, low, high) + rounder - rounder;
-        const Vec other = load(x.data + row * x.pitch + c, part) - zero;
-        store_codes(encode(own * own_factor + other * factor), y.data + row * y.pitch + c, part);
-      });
-}
-
 // Floats that are to be codes stay where the sums were until then.
 void through_epilogue(const Requantization& result, Rows sums, Region region) {
   const Epilogue epilogue = result.epilogue.from(region.row, region.column);
@@ -108,6 +80,14 @@ FERRULE_INLINE Bytes look_up_vector(Bytes codes, const uint8_t* table) {
                                  _mm512_mask_blend_epi8(kOdd, even, _mm512_slli_epi16(odd, 8)),
                                  _mm512_mask_blend_epi8(kOdd, _mm512_srli_epi16(even, 8), odd))};
 }
+#elif defined(__aarch64__)
+// A look-up reaches 64 entries, and leaves the lanes whose index is past them.
+FERRULE_INLINE Bytes look_up_vector(Bytes codes, const uint8_t* table) {
+  uint8x16_t found = codes.raw;
+  FERRULE_UNROLL for (int first = 0; first < 256; first += 64) found =
+      vqtbx4q_u8(found, vld1q_u8_x4(table + first), vsubq_u8(codes.raw, vdupq_n_u8(first)));
+  return Bytes(found);
+}
 #else
 // x86's shuffle reaches 16 entries, and gives zero for an index of 128 or more. So the table is
 // taken in sixteenths, and each code is pushed out of the range of all but its own.
@@ -132,8 +112,9 @@ FERRULE_INLINE void for_each_bytes(int64_t columns, const Body& body) {
 
 void requantize(const Requantization& result, Rows sums, const Region& region) {
   if (!result.in_steps) return through_epilogue(result, sums, region);
-  if (result.residual.codes.data == nullptr) return steps_to_codes(result, sums, region);
-  steps_and_residual_to_codes(result, sums, region);
+  with_writer(result, region.row, region.column, [&](const auto& write) FERRULE_LAMBDA {
+    for_each_scaled(result, sums, region, write);
+  });
 }
 
 void quantize(Rows x, const Rounding& rounding, CodeRows y, int64_t rows, int64_t columns) {
@@ -180,7 +161,7 @@ void look_up_codes(CodeRows x, const uint8_t* table, CodeRows y, int64_t rows, i
         continue;
       }
     }
-    if (!kIsAvx || columns < kByteLanes) {
+    if (!(kIsAvx || HWY_ARCH_ARM_A64) || columns < kByteLanes) {
       for (int64_t c = 0; c < columns; ++c) out[c] = table[in[c]];
       continue;
     }

@@ -259,8 +259,9 @@ struct Kernels {
 
 // The tables of one namespace differ only in the products that their names speak of.
 namespace portable {
-extern const Kernels kKernels;
-}
+// Every AArch64 processor has NEON, so there these use it. Only there is the second defined.
+extern const Kernels kKernels, kDotKernels;
+}  // namespace portable
 namespace avx2 {
 extern const Kernels kKernels, kVnniKernels;
 }
