@@ -1,4 +1,6 @@
 // Views, copies and the arena: random graphs in which values are shared, joined and rearranged.
+#include "backends/cpu/isa.h"
+#include "backends/cpu/planner.h"
 #include "core/arena.h"
 #include "harness.h"
 #include "ops/binary.h"
@@ -124,6 +126,47 @@ TEST(CpuPlanner, MovesEveryElementSize) {
                                         DType::Int64, DType::Float64}));
   };
   expect_tuned(check_against_reference(150, build, 0), {"copy", "convert"});
+}
+
+// Addends that are needed again, as they are or through a view, must survive.
+TEST(CpuPlanner, RandomResiduals) {
+  const auto build = [](Net& net) {
+    const int64_t channels = net.one_of({5, 16, 70});
+    Values values{conv(net, net.input({1, channels, 7, 7}), channels)};
+    const auto recent = [&] {
+      return values[std::max<int64_t>(0, std::ssize(values) - net.one_of({1, 1, 2, 2, 3, 5}))];
+    };
+    for (int64_t i = net.between(2, 9); i > 0; --i) {
+      Value* x = net.chance(0.2) ? net.add(Transpose{{0, 1, 3, 2}}, {recent()})
+                                 : conv(net, recent(), channels);
+      while (net.chance(0.5)) x = net.add(Binary{Binary::Add}, {x, recent()});
+      values.push_back(x);
+    }
+    for (Value* value : values) {
+      if (!value->is_used() || net.chance(0.1)) net.output(value);
+    }
+  };
+  expect_tuned(check_against_reference(200, build), {"conv"});
+}
+
+TEST(CpuPlanner, SumGoesOverASpentResidual) {
+  Net net(0);
+  Value* wide = conv(net, net.input(net.random({1, 1, 8, 8})), 64);
+  Value* sum = net.add(Binary{Binary::Add}, {conv(net, conv(net, wide, 1), 64), wide});
+  net.output(conv(net, sum, 1));
+  cpu::Resources resources{cpu::choose_kernels(), ThreadPool(1)};
+  const size_t arena = cpu::Planner(resources, net.graph.clone()).finish().arena_bytes;
+  EXPECT_LT(arena, 2 * sizeof(float) * element_count(wide->type.shape()));
+}
+
+TEST(CpuPlanner, GrowingConcatsCopyNothing) {
+  const auto build = [](Net& net) {
+    Values parts{conv(net, net.input(net.random({1, 1, 5, 6})), net.channels())};
+    for (int64_t i = net.between(3, 6); i > 0; --i)
+      parts.push_back(conv(net, net.add(Concat{1}, parts), net.channels()));
+    net.output(conv(net, net.add(Concat{1}, parts), 1));
+  };
+  EXPECT_FALSE(check_against_reference(10, build).contains("copy"));
 }
 
 TEST(CpuPlanner, ConcatSplitAndResidualCostNoStep) {

@@ -34,15 +34,16 @@ std::vector<const Kernels*> usable_kernels() {
 }
 
 const Kernels& choose_kernels() {
-  constexpr std::string_view kBestFirst[] = {"avx512bf16", "avx512vnni", "avx512", "avx2vnni", "avx2", "neondot", "neon", "portable"};
+  const std::vector<std::string> best_first = {"avx512bf16", "avx512vnni", "avx512", "avx2vnni",
+                                               "avx2",       "neondot",    "neon",   "portable"};
   const char* cap = std::getenv("FERRULE_ISA");
-  const auto* limit =
-      cap == nullptr || *cap == '\0' ? kBestFirst : std::ranges::find(kBestFirst, cap);
-  if (limit == std::end(kBestFirst)) {
-    fail<InputError>("FERRULE_ISA is '{}', but must be one of {}", cap, fmt::join(kBestFirst, ", "));
+  const auto limit =
+      cap == nullptr || *cap == '\0' ? best_first.begin() : std::ranges::find(best_first, cap);
+  if (limit == best_first.end()) {
+    fail<InputError>("FERRULE_ISA is '{}', but must be one of {}", cap, join(best_first, ", "));
   }
   for (const Kernels* kernels : usable_kernels()) {
-    if (std::ranges::find(kBestFirst, kernels->name) >= limit) return *kernels;
+    if (std::ranges::find(best_first, kernels->name) >= limit) return *kernels;
   }
   return portable::kKernels;
 }

@@ -35,9 +35,27 @@ void Lookahead::enter_step(size_t step) {
   current_ = {};
 }
 
-Stretch* Lookahead::next() {
+Stretch& Lookahead::next() {
   if (current_.bytes <= 0 && next_ < end_) current_ = sequence_.pieces_[next_++];
-  return current_.bytes > 0 ? &current_ : nullptr;
+  return current_;
+}
+
+void Errands::add(Rows rows, int64_t count, int64_t columns) {
+  const auto address = reinterpret_cast<uintptr_t>(rows.data);
+  if (rows.data == nullptr || rows.pitch < columns || rows.pitch > 2 * columns ||
+      count_ == kMostStretches - 1 || (count_ > 0 && stretches_[count_ - 1].address == address)) {
+    return;
+  }
+  stretches_[count_++] = {address, count * rows.pitch * static_cast<int64_t>(sizeof(float))};
+}
+
+void Errands::run(kernel::Product* product, ProductBlock&& block) {
+  Stretch none;
+  Stretch& weights = lookahead_ != nullptr ? lookahead_->next() : none;
+  stretches_[count_] = weights;
+  block.later = stretches_;
+  product(block);
+  weights = stretches_[count_];
 }
 
 }  // namespace ferrule::cpu

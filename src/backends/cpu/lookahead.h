@@ -2,6 +2,7 @@
 // weight only a few times, such as a classifier, would otherwise wait on memory.
 #pragma once
 
+#include <cstddef>
 #include <vector>
 
 #include "backends/cpu/kernels/kernels.h"
@@ -30,8 +31,8 @@ class Lookahead {
   explicit Lookahead(const WeightSequence& sequence) : sequence_(sequence) {}
 
   void enter_step(size_t step);
-  // What to fetch now, or null if it is far enough ahead.
-  Stretch* next();
+  // What to fetch now, which is empty if it is far enough ahead. The caller takes off what it does.
+  Stretch& next();
 
  private:
   const WeightSequence& sequence_;
@@ -42,6 +43,21 @@ class Lookahead {
   // The bytes of the pieces from the step's end to `end_`.
   size_t first_ = 0;
   int64_t lead_ = 0;
+};
+
+// What a task's products fetch meanwhile: the data of the task that follows it, and then weights.
+class Errands {
+ public:
+  explicit Errands(Lookahead* lookahead) : lookahead_(lookahead) {}
+
+  // Rows of which `columns` are needed. Those that are mostly gaps are left to the hardware.
+  void add(Rows rows, int64_t count, int64_t columns);
+  void run(kernel::Product* product, ProductBlock&& block);
+
+ private:
+  Lookahead* lookahead_;
+  Stretch stretches_[kMostStretches];
+  int count_ = 0;
 };
 
 }  // namespace ferrule::cpu

@@ -60,8 +60,38 @@ bool interleave_planes(StridedOf<T> x, StridedOf<T> y, int64_t rows, int64_t col
   return true;
 }
 
+#ifdef __AVX512BW__
+// Up to 16 x 16. Interleaving each vector with the one half the block away, four times over,
+// transposes it.
+FERRULE_INLINE void transpose_block(Strided x, Strided y, int64_t rows, int64_t columns) {
+  const __m512i low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+  const __m512i high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
+  Vec v[16];
+  FERRULE_UNROLL for (int c = 0; c < 16; ++c) v[c] =
+      c < columns ? load(x.data + c * x.column_stride, Partial{rows}) : splat(0);
+  FERRULE_UNROLL for (int round = 0; round < 4; ++round) {
+    Vec mixed[16];
+    FERRULE_UNROLL for (int i = 0; i < 16; ++i) mixed[i].raw =
+        _mm512_permutex2var_ps(v[i / 2].raw, i % 2 == 0 ? low : high, v[i / 2 + 8].raw);
+    FERRULE_UNROLL for (int i = 0; i < 16; ++i) v[i] = mixed[i];
+  }
+  FERRULE_UNROLL for (int r = 0; r < 16; ++r) {
+    if (r < rows) store(v[r], y.data + r * y.row_stride, Partial{columns});
+  }
+}
+#endif
+
 // x runs down its columns and y along its rows.
 void transpose(Strided x, Strided y, int64_t rows, int64_t columns) {
+#ifdef __AVX512BW__
+  if (rows >= 8 && columns >= 8) {
+    for (int64_t r = 0; r < rows; r += 16) {
+      for (int64_t c = 0; c < columns; c += 16)
+        transpose_block(from(x, r, c), from(y, r, c), least(16, rows - r), least(16, columns - c));
+    }
+    return;
+  }
+#endif
   // Within a band, each cache line of either side is used up before it can be evicted.
   constexpr int64_t kBand = 16;
   const int64_t even_rows = rows / 4 * 4;

@@ -61,11 +61,12 @@ struct Epilogue {
   }
 };
 
-// Packed weights that a later step will need, as far as they have not been fetched yet.
+// Memory that will be needed, as far as it has not been fetched yet.
 struct Stretch {
   uintptr_t address = 0;
   int64_t bytes = 0;
 };
+constexpr int kMostStretches = 4;
 
 // Some rows of a matrix product, times one panel of packed weights. A row of the left factor is a
 // series of taps, each found through a pointer, so a convolution needs no im2col buffer.
@@ -87,7 +88,8 @@ struct ProductBlock {
   // The weights that are needed next. They are fetched bit by bit behind the arithmetic.
   const float* upcoming = nullptr;
   int64_t upcoming_size = 0;
-  // Optional. As much of it is fetched, and taken off, as there is time left for.
+  // Optional: kMostStretches more, the most urgent first. As much of them is fetched, and taken
+  // off, as there is time left for.
   Stretch* later = nullptr;
 };
 

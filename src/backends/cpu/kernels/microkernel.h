@@ -99,23 +99,37 @@ void tile(const ProductBlock& block, int64_t row, Prefetcher& prefetcher) {
                [](Vec& sum, float* at, auto part) FERRULE_LAMBDA { store(sum, at, part); });
 }
 
+FERRULE_INLINE Stretch* first_left(Stretch* stretches) {
+  for (int i = 0; i < kMostStretches && stretches != nullptr; ++i) {
+    if (stretches[i].bytes > 0) return stretches + i;
+  }
+  return nullptr;
+}
+
 template <class Dot, int kVectors>
 void multiply(const ProductBlock& block) {
   const Tiles tiles = Tiles::of(block.rows, tile_rows(kVectors));
-  // With something to fetch for later, half the tiles see to the upcoming weights.
-  const int64_t near = block.later == nullptr     ? tiles.count
+  // With more to fetch for later, half the tiles see to the upcoming weights.
+  Stretch* later = kVectors > 1 ? first_left(block.later) : nullptr;
+  const int64_t near = later == nullptr           ? tiles.count
                        : block.upcoming_size == 0 ? 0
                                                   : least(tiles.count, tiles.count / 2 + kVectors);
   Prefetcher prefetcher =
       Prefetcher::over(block.upcoming != nullptr ? block.upcoming : block.panel,
                        block.upcoming_size, near * block.taps * block.depth + 1);
   for (int64_t i = 0, row = 0, finished = 0; i < tiles.count; ++i) {
-    const bool is_far = kVectors > 1 && i >= near;
-    if (is_far) prefetcher = Prefetcher::into(*block.later);
+    const bool is_far = i >= near && later != nullptr;
+    if (is_far) prefetcher = {later->address, Prefetcher::kLine};
     with_count<tile_rows(kVectors)>(tiles.rows(i), [&](auto rows) FERRULE_LAMBDA {
       tile<Dot, rows.value, kVectors>(block, row, prefetcher);
     });
-    if (is_far) prefetcher.take_off(*block.later);
+    if (is_far) {
+      // It may have run a little past the end, which does no harm.
+      later->bytes -= static_cast<int64_t>(prefetcher.address - later->address);
+      later->address = prefetcher.address;
+      later = first_left(block.later);
+      prefetcher.step = 0;
+    }
     row += tiles.rows(i);
     // Some tiles at a time: few enough to be in L1 still, and enough to keep the pipelines full.
     if ((row - finished) * kVectors < 96 && row < block.rows) continue;

@@ -95,45 +95,70 @@ void spread(Rows x, int64_t rows, int64_t columns, const float* centre, float* y
   });
 }
 
-// Each pass over a row ends in a long wait, so several rows take each pass in turn. A NaN need not
-// reach the maximum: it reaches every result through the total.
+// Each pass over a row ends in a long wait, so several rows go through it side by side; the last
+// may stand for several. A NaN need not reach the maximum: it reaches every result through the
+// total.
 void softmax(const SoftmaxRows& block) {
-  constexpr int64_t kTogether = 4;
+  constexpr int kTogether = 4;
   const SoftmaxRows s = block;
   for (int64_t first = 0; first < s.rows; first += kTogether) {
-    const int64_t count = least(kTogether, s.rows - first);
-    const auto logit = [&](int64_t r, int64_t c, auto part) FERRULE_LAMBDA {
-      const float* mask = s.mask.from(first + r, c).data;
-      return hn::MulAdd(load(s.x.data + (first + r) * s.x.pitch + c, part), splat(s.scale),
-                        mask != nullptr ? load(mask, part) : splat(0));
+    const float* x[kTogether];
+    const float* mask[kTogether];
+    float* y[kTogether];
+    Vec tops[kTogether];
+    Vec totals[kTogether];
+    const auto for_each_row = [](const auto& body) FERRULE_LAMBDA {
+      FERRULE_UNROLL for (int r = 0; r < kTogether; ++r) body(r);
     };
-    float tops[kTogether];
-    float totals[kTogether];
-    for (int64_t r = 0; r < count; ++r) {
-      Vec top = splat(Max::kStart);
-      for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-        top = hn::Max(top, covered_or(logit(r, c, part), top, part));
+    for_each_row([&](int r) FERRULE_LAMBDA {
+      const int64_t row = least(first + r, s.rows - 1);
+      x[r] = s.x.from(row, 0).data;
+      mask[r] = s.mask.from(row, 0).data;
+      y[r] = s.y.from(row, 0).data;
+      tops[r] = splat(Max::kStart);
+      totals[r] = splat(0);
+    });
+    const auto logit = [&](int r, int64_t c, auto part) FERRULE_LAMBDA {
+      return hn::MulAdd(load(x[r] + c, part), splat(s.scale),
+                        s.mask.data != nullptr ? load(mask[r] + c, part) : splat(0));
+    };
+    for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
+      for_each_row([&](int r) FERRULE_LAMBDA {
+        tops[r] = hn::Max(tops[r], covered_or(logit(r, c, part), tops[r], part));
       });
-      tops[r] = hn::GetLane(hn::MaxOfLanes(kTag, top));
+    });
+    for_each_row([&](int r) FERRULE_LAMBDA { tops[r] = hn::MaxOfLanes(kTag, tops[r]); });
+    // All of a vector's rows are read before any is written, since y may be x.
+    Vec values[kTogether];
+    const auto write = [&](int64_t c, auto part) FERRULE_LAMBDA {
+      for_each_row([&](int r) FERRULE_LAMBDA { store(values[r], y[r] + c, part); });
+    };
+    for (int64_t start = 0; start < s.columns; start += kBatch * kLanes) {
+      Vec sums[kTogether];
+      for_each_row([&](int r) FERRULE_LAMBDA { sums[r] = splat(0); });
+      for_each_vector(
+          least(kBatch * kLanes, s.columns - start), [&](int64_t c, auto part) FERRULE_LAMBDA {
+            for_each_row([&](int r) FERRULE_LAMBDA {
+              const Vec shifted = covered_or(logit(r, start + c, part) - tops[r], splat(0), part);
+              const Vec weight = exp2(shifted * splat(1.44269504F));
+              sums[r] = sums[r] + covered_or(weight, splat(0), part);
+              values[r] = s.log ? shifted : weight;
+            });
+            write(start + c, part);
+          });
+      for_each_row([&](int r) FERRULE_LAMBDA { totals[r] = totals[r] + sums[r]; });
     }
-    for (int64_t r = 0; r < count; ++r) {
-      float* y = s.y.data + (first + r) * s.y.pitch;
-      const Vec top = splat(tops[r]);
-      totals[r] = hn::GetLane(fold_row<Sum>(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-        const Vec shifted = covered_or(logit(r, c, part) - top, splat(0), part);
-        const Vec weight = exp2(shifted * splat(1.44269504F));
-        store(s.log ? shifted : weight, y + c, part);
-        return weight;
-      }));
-    }
-    for (int64_t r = 0; r < count; ++r) {
-      float* y = s.y.data + (first + r) * s.y.pitch;
-      const Vec correction = splat(s.log ? __builtin_logf(totals[r]) : 1 / totals[r]);
-      for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-        const Vec value = load(y + c, part);
-        store(s.log ? value - correction : value * correction, y + c, part);
+    for_each_row([&](int r) FERRULE_LAMBDA {
+      const Vec total = hn::SumOfLanes(kTag, totals[r]);
+      totals[r] = s.log ? splat(__builtin_logf(hn::GetLane(total))) : splat(1) / total;
+    });
+    for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
+      for_each_row([&](int r) FERRULE_LAMBDA {
+        const Vec value = load(y[r] + c, part);
+        values[r] = s.log ? value - totals[r] : value * totals[r];
       });
-    }
+      write(c, part);
+    });
   }
 }
 

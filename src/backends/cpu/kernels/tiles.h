@@ -17,14 +17,6 @@ struct Prefetcher {
     return {reinterpret_cast<uintptr_t>(weights),
             static_cast<uintptr_t>(least(kLine, (size * 4 + steps - 1) / steps))};
   }
-
-  // A line at each step, and perhaps a little past the end, which does no harm.
-  static FERRULE_INLINE Prefetcher into(const Stretch& stretch) {
-    return {stretch.address, static_cast<uintptr_t>(stretch.bytes > 0 ? kLine : 0)};
-  }
-  FERRULE_INLINE void take_off(Stretch& stretch) const {
-    stretch = {address, stretch.bytes - static_cast<int64_t>(address - stretch.address)};
-  }
 };
 
 // Into L2.

@@ -19,6 +19,13 @@ struct Convolution {
   Destination destination{};
 
   bool is_depthwise() const { return groups == x.channels && groups == outputs; }
+  // Whether each output pixel comes from the input pixel in its place.
+  bool is_pointwise() const {
+    const auto keeps = [](const WindowAxis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output;
+    };
+    return keeps(window.down) && keeps(window.across);
+  }
   // Whether its groups are so narrow that several make up a vector, and none straddles two.
   bool has_groups_within(int64_t lanes) const {
     const int64_t width = outputs / groups;

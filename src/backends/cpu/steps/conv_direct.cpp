@@ -50,7 +50,7 @@ class DirectConv final : public LineConv {
                  const Workspace& workspace) const override {
     const int64_t width = conv().window.across.output;
     const Pieces blocks =
-        Pieces::of_at_most(lines.size() * width, Indirection<float>::kLongestBlock, kRowGrain);
+        Pieces::of_at_most(lines.size() * width, kBlockRows + kRowGrain, kRowGrain);
     for (int64_t i = 0; i < blocks.count; ++i) {
       const Span block = blocks[i];
       const Span pixels{lines.begin * width + block.begin, lines.begin * width + block.end};
@@ -62,8 +62,11 @@ class DirectConv final : public LineConv {
  private:
   void multiply(const Frame& frame, const Pixels& x, const Tiling::Task& task, Rows y,
                 const Workspace& workspace) const {
-    product_.multiply(indirection_.find(x, frame.floats(zeros_), task.rows, workspace.scratch),
-                      frame.floats(packed_), task.panels, task.next_panel, y,
+    Sources sources = indirection_.find(x, frame.floats(zeros_), task.rows, workspace.scratch);
+    if (task.streams && conv().is_pointwise())
+      sources.following = {const_cast<float*>(sources.pointers[sources.rows - 1]) + x.pitch,
+                           x.pitch};
+    product_.multiply(sources, frame.floats(packed_), task.panels, task.next_panel, y,
                       conv().destination.epilogue(frame).from(task.rows.begin, 0),
                       workspace.after(indirection_.scratch_bytes()));
   }

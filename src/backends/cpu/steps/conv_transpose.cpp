@@ -58,12 +58,12 @@ Matrix add_contributions(Planner& planner, const Node& node, const Window2d& win
                         frame.rows(pixels).from(task.rows.begin, 0), task.rows.size());
       product.multiply(sources, frame.floats(packed), task.panels, task.next_panel,
                        frame.rows(result).from(task.rows.begin, 0), {},
-                       frame.workspace(thread).after(kBlockRows * sizeof(float*)));
+                       frame.workspace(thread).after(kTallBlockRows * sizeof(float*)));
     });
   };
-  planner.add_step("conv_transpose",
+  planner.add_step(product.format("conv_transpose"),
                    2.0 * static_cast<double>(rows * width) * static_cast<double>(depth), run,
-                   kBlockRows * sizeof(float*) + product.scratch_bytes(tiling.most_rows()));
+                   kTallBlockRows * sizeof(float*) + product.scratch_bytes(tiling.most_rows()));
   return result;
 }
 

@@ -75,10 +75,11 @@ class WinogradConv {
       for (int64_t i = 0; i < tiles.size(); ++i) {
         transform_input(frame, tiles.begin + i, inputs.from(0, i * padded_channels()));
       }
+      Errands errands(frame.workspace(thread).lookahead);
+      if (tiles.end < tiles_.total) add_errands(frame, tiles, errands);
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         multiply(frame, inputs, tiles.size(), panel,
-                 panel + 1 < panels.end ? panel + 1 : panels.begin, table, outputs,
-                 frame.workspace(thread).lookahead);
+                 panel + 1 < panels.end ? panel + 1 : panels.begin, table, outputs, errands);
         for (int64_t i = 0; i < tiles.size(); ++i) {
           transform_output(frame, tiles.begin + i, panel,
                            outputs.from(0, i * product_.width_of(panel)));
@@ -103,6 +104,23 @@ class WinogradConv {
     const int64_t across = ceil_div(conv_.window.across.output, size_);
     const int64_t down = ceil_div(conv_.window.down.output, size_);
     return {tile / across / down, tile / across % down * size_, tile % across * size_};
+  }
+
+  // The lines that the block after these tiles is the first to reach.
+  void add_errands(const Frame& frame, Span tiles, Errands& errands) const {
+    const WindowAxis& down = conv_.window.down;
+    const Corner last = corner_of(tiles.end - 1);
+    const Corner next = corner_of(std::min(tiles.end + tiles.size(), tiles_.total) - 1);
+    const int64_t first = next.image == last.image ? last.y + size_ : 0;
+    const int64_t lines = std::min(next.y + size_, down.output) - first;
+    if (lines <= 0) return;
+    const int64_t top = std::clamp<int64_t>(down.position(first, 2), 0, down.input - 1);
+    errands.add({conv_.x.in(frame).row(next.image, top), conv_.x.pitch},
+                lines * conv_.window.across.input, channels_);
+    const int64_t width = conv_.window.across.output;
+    const int64_t pixel = (next.image * down.output + first) * width;
+    for (const Matrix& matrix : {conv_.destination.before, conv_.destination.y})
+      errands.add(frame.rows(matrix).from(pixel, 0), lines * width, conv_.outputs);
   }
 
   // A panel is [point][channel][width].
@@ -144,7 +162,7 @@ class WinogradConv {
 
   // One product for each point, with the weights streaming past in the order in which they lie.
   void multiply(const Frame& frame, Rows inputs, int64_t tiles, int64_t panel, int64_t next_panel,
-                const float** table, Rows outputs, Lookahead* lookahead) const {
+                const float** table, Rows outputs, Errands& errands) const {
     const int64_t width = product_.width_of(panel);
     const auto start_of = [&](int64_t index) {
       return frame.floats(packed_) + points() * product_.offset_of(index);
@@ -153,19 +171,20 @@ class WinogradConv {
     const float* weights = start_of(panel);
     evenly_spaced(table, {inputs.data, padded_channels()}, tiles);
     for (int64_t point = 0; point < points(); ++point, weights += depth_ * width) {
-      frame.kernels.product({
-          .sources = table,
-          .source_offset = point * inputs.pitch + group * depth_,
-          .rows = tiles,
-          .taps = 1,
-          .depth = depth_,
-          .panel = weights,
-          .columns = width,
-          .y = {outputs.data + point * outputs.pitch, width},
-          .upcoming = point + 1 < points() ? weights + depth_ * width : start_of(next_panel),
-          .upcoming_size = depth_ * width,
-          .later = lookahead != nullptr ? lookahead->next() : nullptr,
-      });
+      errands.run(
+          frame.kernels.product,
+          {
+              .sources = table,
+              .source_offset = point * inputs.pitch + group * depth_,
+              .rows = tiles,
+              .taps = 1,
+              .depth = depth_,
+              .panel = weights,
+              .columns = width,
+              .y = {outputs.data + point * outputs.pitch, width},
+              .upcoming = point + 1 < points() ? weights + depth_ * width : start_of(next_panel),
+              .upcoming_size = depth_ * width,
+          });
     }
   }
 

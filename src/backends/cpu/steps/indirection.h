@@ -11,7 +11,7 @@ template <class T>
 class Indirection {
  public:
   // The most pixels that can be asked for at once.
-  static constexpr int64_t kLongestBlock = kBlockRows + kRowGrain;
+  static constexpr int64_t kLongestBlock = kTallBlockRows;
 
   explicit Indirection(const Convolution& conv);
 

@@ -64,13 +64,15 @@ void add_product(Planner& planner, const Node& node, View a, const Layout& b,
       const Tiling::Task task = tiling[index % tiling.size()];
       const int64_t first = copy * rows + task.rows.begin;
       auto* table = reinterpret_cast<const float**>(frame.scratch(thread));
-      const float* left = frame.floats(start);
+      float* left = frame.floats(start);
       for (int64_t i = 0; i < task.rows.size(); ++i) table[i] = left + offset_at(a_rows, first + i);
-      product.multiply({table, task.rows.size()},
-                       frame.floats(packed) + offset_at(which, copy) * product.packed_size(),
-                       task.panels, task.next_panel, frame.rows(destination.y).from(first, 0),
-                       destination.epilogue(frame).from(first, 0),
-                       frame.workspace(thread).after(table_bytes));
+      Sources sources{table, task.rows.size()};
+      if (task.streams)
+        sources.following = {left + offset_at(a_rows, first + sources.rows), a_rows.strides.back()};
+      product.multiply(
+          sources, frame.floats(packed) + offset_at(which, copy) * product.packed_size(),
+          task.panels, task.next_panel, frame.rows(destination.y).from(first, 0),
+          destination.epilogue(frame).from(first, 0), frame.workspace(thread).after(table_bytes));
     });
   };
   planner.add_step(product.format("matmul"),

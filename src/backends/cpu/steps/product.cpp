@@ -103,6 +103,13 @@ Sources Product::gather(const Sources& sources, int64_t group, Span words,
 void Product::multiply(const Sources& sources, const float* packed, Span panels, int64_t next,
                        Rows y, const Epilogue& epilogue, const Workspace& workspace) const {
   const int64_t chunks = tap_runs_.count * depth_pieces_.count;
+  Errands errands(workspace.lookahead);
+  if (sources.following.data != nullptr) {
+    const int64_t columns = groups_ * panels_.total;
+    errands.add(sources.following, sources.rows, groups_ * source_depth_);
+    errands.add(epilogue.before.from(sources.rows, 0), sources.rows, columns);
+    errands.add(y.from(sources.rows, 0), sources.rows, columns);
+  }
   // Weights that stay in L2 from one block of rows to the next need fetching only once.
   const bool stays = packed_size() <= kResidentFloats && next == panels.begin;
   for (int64_t index = 0; index < chunks; ++index) {
@@ -122,35 +129,41 @@ void Product::multiply(const Sources& sources, const float* packed, Span panels,
       const int64_t following = !wraps ? panel + 1 : is_last ? next : panels.begin;
       const Span following_rows = wraps ? chunk(is_last ? 0 : index + 1) : rows;
       const Span columns = columns_of(panel);
-      (is_narrow_ ? kernels_->bf16_product : kernels_->product)({
-          .sources = left.pointers,
-          .source_offset = is_narrow_ ? 0 : group * depth_ + rows.begin % depth_,
-          .zeros = left.zeros,
-          .rows = left.rows,
-          .taps = ceil_div(rows.size(), depth_),
-          .depth = std::min(rows.size(), depth_),
-          .panel = packed + offset_of(panel) + rows.begin * width_of(panel),
-          .columns = columns.size(),
-          .y = y.from(0, columns.begin),
-          .epilogue = partial.from(0, columns.begin),
-          .upcoming = packed + offset_of(following) + following_rows.begin * width_of(following),
-          .upcoming_size =
-              wraps && is_last && stays ? 0 : following_rows.size() * width_of(following),
-          .later = workspace.lookahead != nullptr ? workspace.lookahead->next() : nullptr,
-      });
+      errands.run(
+          is_narrow_ ? kernels_->bf16_product : kernels_->product,
+          {
+              .sources = left.pointers,
+              .source_offset = is_narrow_ ? 0 : group * depth_ + rows.begin % depth_,
+              .zeros = left.zeros,
+              .rows = left.rows,
+              .taps = ceil_div(rows.size(), depth_),
+              .depth = std::min(rows.size(), depth_),
+              .panel = packed + offset_of(panel) + rows.begin * width_of(panel),
+              .columns = columns.size(),
+              .y = y.from(0, columns.begin),
+              .epilogue = partial.from(0, columns.begin),
+              .upcoming =
+                  packed + offset_of(following) + following_rows.begin * width_of(following),
+              .upcoming_size =
+                  wraps && is_last && stays ? 0 : following_rows.size() * width_of(following),
+          });
     }
   }
 }
 
 Tiling::Tiling(const Product& product, int64_t rows, int threads, int64_t copies)
-    : rows_(Pieces::of_at_most(rows, kBlockRows, kRowGrain)), panels_{product.panel_count(), 1} {
+    : rows_(Pieces::of_at_most(
+          rows, product.packed_size() > kResidentFloats ? kTallBlockRows : kBlockRows, kRowGrain)),
+      panels_{product.panel_count(), 1} {
+  const int64_t columns = product.columns_of(panels_.total - 1).end;
+  streams_ = rows * (product.depth() + columns) > 2 * kResidentFloats;
   // Spare tasks even out the threads. Below this many multiply-adds one is not worth handing over.
   constexpr int64_t kLeastWork = 1 << 16;
   const int64_t wanted = std::min(threads == 1 ? 1 : ceil_div(8 * int64_t{threads}, copies),
                                   product.packed_size() * std::min(rows, kLeastWork) / kLeastWork);
   if (rows_.count >= wanted) return;
   // Threads share out the larger factor, so that each reads only its own part of it.
-  const bool weights_dominate = product.columns_of(panels_.total - 1).end > rows;
+  const bool weights_dominate = columns > rows;
   if (!weights_dominate) rows_.count = std::min(wanted, ceil_div(rows, kRowGrain));
   panels_.count =
       std::min(panels_.total, weights_dominate ? wanted : ceil_div(wanted, rows_.count));
@@ -159,7 +172,8 @@ Tiling::Tiling(const Product& product, int64_t rows, int threads, int64_t copies
 Tiling::Task Tiling::operator[](int64_t index) const {
   const Span panels = panels_[index / rows_.count];
   const bool moves_on = (index + 1) % rows_.count == 0 && panels.end < panels_.total;
-  return {rows_[index % rows_.count], panels, moves_on ? panels.end : panels.begin};
+  return {rows_[index % rows_.count], panels, moves_on ? panels.end : panels.begin,
+          streams_ && panels_.count == 1 && index + 1 < rows_.count};
 }
 
 }  // namespace ferrule::cpu

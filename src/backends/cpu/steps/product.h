@@ -11,6 +11,8 @@ struct SourcesOf {
   const T* const* pointers = nullptr;
   int64_t rows = 0;
   const T* zeros = nullptr;
+  // Optional: the input of as many rows again, which the thread is likely to take next.
+  RowsOf<T> following{};
 };
 using Sources = SourcesOf<float>;
 
@@ -20,6 +22,8 @@ Sources evenly_spaced(const float** table, Rows x, int64_t rows);
 // Rows in a task: whole tiles of 6 and of 8, and few enough that they stay in L2 beside a chunk.
 constexpr int64_t kRowGrain = 24;
 constexpr int64_t kBlockRows = 96;
+// Against weights that come from memory for each block of rows, there are up to this many.
+constexpr int64_t kTallBlockRows = 216;
 
 // A right-hand factor of [taps * depth, columns] for each of `groups`. Group g reads its rows from
 // g * depth on in each tap, and gives the columns from g * columns on.
@@ -39,6 +43,8 @@ class Product {
   // What multiply() needs for this many rows.
   size_t scratch_bytes(int64_t rows) const;
 
+  // Floats in a tap, of all the groups.
+  int64_t depth() const { return groups_ * source_depth_; }
   int64_t panel_count() const { return groups_ * panels_.count; }
   int64_t packed_size() const { return groups_ * length() * padded_columns(); }
   // The columns of a panel, counted across the groups.
@@ -88,6 +94,8 @@ class Tiling {
   struct Task {
     Span rows, panels;
     int64_t next_panel;
+    // Whether the rows that follow are next, and are too many to be in L2 still.
+    bool streams = false;
   };
 
   int64_t size() const { return rows_.count * panels_.count; }
@@ -96,6 +104,7 @@ class Tiling {
 
  private:
   Pieces rows_, panels_;
+  bool streams_;
 };
 
 }  // namespace ferrule::cpu
