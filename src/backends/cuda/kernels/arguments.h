@@ -125,11 +125,11 @@ struct SoftmaxLines {
   float scale = 1;
 };
 
-// The reductions, and with them the global pools. y has x's rank, and the size 1 along the axes
-// that go. x is real, or of any other type but float64 and uint64 for all but L2, LogSum and
-// LogSumExp.
+// The reductions of any type, and with them the global pools. y has x's rank, and the size 1 along
+// the axes that go. Fast on real numbers, but for the last three kinds.
 struct Reduction {
   static constexpr const char* kName = "reduce";
+  static constexpr int64_t kStateBytes = 32;
   // Reduce::Kind in its order, and then two that give int64 positions along one axis.
   enum Kind : uint8_t {
     // clang-format off
@@ -146,7 +146,7 @@ struct Reduction {
     const int64_t results = std::max<int64_t>(y.size(), 1);
     return std::clamp<int64_t>(std::min(x.size() / results / 1024, 32768 / results), 1, 256);
   }
-  int64_t scratch_bytes() const { return parts() > 1 ? parts() * y.size() * 16 : 0; }
+  int64_t scratch_bytes() const { return parts() > 1 ? parts() * y.size() * kStateBytes : 0; }
 };
 
 // A window along one spatial axis: tap k of output o lies on o * stride + k * dilation - pad_begin.
