@@ -60,8 +60,9 @@ struct Border {
       const int64_t box = job.boxes.plane(place.image, place.at[1]);
       return read_real<T>(job.boxes.storage, box + job.boxes.pixel(0, 0, i));
     };
-    return {place, side % 2 == 0, edge(side), edge(side ^ 2), edge(side ^ 1),
-            job.x.plane(place.image, side * job.channels + place.channel)};
+    return {place,          side % 2 == 0,
+            edge(side),     edge(side ^ 2),
+            edge(side ^ 1), job.x.plane(place.image, side * job.channels + place.channel)};
   }
 
   // Both ends are exact, so a box that ends on the edge of the map stays inside it.
@@ -87,7 +88,8 @@ struct Border {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) find_border_maxima(const __grid_constant__ BordersJob job) {
+__global__ void __launch_bounds__(kThreads)
+    find_border_maxima(const __grid_constant__ BordersJob job) {
   const int64_t thread = begin();
   if (thread >= job.count) return;
   const Border<T> border = Border<T>::of(job, thread, kBorderChannels);
@@ -123,7 +125,8 @@ __global__ void __launch_bounds__(kThreads) find_border_maxima(const __grid_cons
 }
 
 template <class T>
-__global__ void __launch_bounds__(kThreads) spread_border_gradient(const __grid_constant__ BordersJob job) {
+__global__ void __launch_bounds__(kThreads)
+    spread_border_gradient(const __grid_constant__ BordersJob job) {
   const int64_t thread = begin();
   if (thread >= job.count) return;
   const Border<T> border = Border<T>::of(job, thread, 1);
@@ -139,9 +142,15 @@ void start_borders(void (*kernel)(BordersJob), const AlignBorders& align, int ch
                    const Queue& queue) {
   const Array& y = align.y;
   const int64_t groups = (y.shape[1] + channels_at_once - 1) / channels_at_once;
-  const BordersJob job{y.shape[0] * groups * y.shape[2] * 4, Image::of(align.x), Image::of(align.boxes),
-                       Image::of(y), Image::of(align.steps), Divisor::of(y.shape[2]), Divisor::of(groups),
-                       y.shape[1], align.pool_size};
+  const BordersJob job{y.shape[0] * groups * y.shape[2] * 4,
+                       Image::of(align.x),
+                       Image::of(align.boxes),
+                       Image::of(y),
+                       Image::of(align.steps),
+                       Divisor::of(y.shape[2]),
+                       Divisor::of(groups),
+                       y.shape[1],
+                       align.pool_size};
   start(kernel, Grid::over(job.count), job, queue);
 }
 
@@ -149,12 +158,14 @@ void start_borders(void (*kernel)(BordersJob), const AlignBorders& align, int ch
 
 void enqueue(const AlignBorders& align, const Queue& queue) {
   const bool is_wide = align.y.dtype == DType::Float64;
-  start_borders(is_wide ? find_border_maxima<double> : find_border_maxima<float>, align, kBorderChannels, queue);
+  start_borders(is_wide ? find_border_maxima<double> : find_border_maxima<float>, align,
+                kBorderChannels, queue);
 }
 
 void enqueue_gradient(const AlignBorders& align, const Queue& queue) {
   const bool is_wide = align.y.dtype == DType::Float64;
-  start_borders(is_wide ? spread_border_gradient<double> : spread_border_gradient<float>, align, 1, queue);
+  start_borders(is_wide ? spread_border_gradient<double> : spread_border_gradient<float>, align, 1,
+                queue);
 }
 
 }  // namespace ferrule::cuda

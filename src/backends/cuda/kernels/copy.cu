@@ -164,7 +164,9 @@ void enqueue_padded(const Copy& copy, const Axes& axes, const Queue& queue) {
   const int lanes = has_vectors(y, along) ? kLanes : has_vectors(y, along, 4) ? 4 : 1;
   x.address += job.origin * size_of(x.dtype);
   job.reads_vectors = has_vectors(x, along, lanes);
-  const auto kernel = lanes == kLanes ? pad_lanes<kLanes> : lanes == 4 ? pad_lanes<4> : pad_lanes<1>;
+  const auto kernel = lanes == kLanes ? pad_lanes<kLanes>
+                      : lanes == 4    ? pad_lanes<4>
+                                      : pad_lanes<1>;
   start(kernel, Grid::over(job.count / lanes), job, queue);
 }
 

@@ -77,7 +77,8 @@ constexpr int kDepthwiseLanes = kType == DType::Float32 ? 4 : kLanes;
 
 // For windows that are kWidth wide and kStride apart. One that is 3 wide must also be 3 high.
 template <DType kType, int kWidth, int kStride, int kPixels>
-__global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3) convolve_rows(const __grid_constant__ DepthwiseJob job) {
+__global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3)
+    convolve_rows(const __grid_constant__ DepthwiseJob job) {
   constexpr bool kIsFloat = kType != DType::UInt8;
   constexpr int L = kDepthwiseLanes<kType>;
   constexpr int kSpan = (kPixels - 1) * kStride + kWidth;
@@ -150,7 +151,8 @@ __global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3) convolve_rows(c
 }
 
 // Any window and type, at one pixel.
-__global__ void __launch_bounds__(kThreads) convolve_pixels(const __grid_constant__ DepthwiseJob job) {
+__global__ void __launch_bounds__(kThreads)
+    convolve_pixels(const __grid_constant__ DepthwiseJob job) {
   const int64_t thread = begin();
   if (thread >= job.count) return;
   const Spot spot = spot_of<kLanes, 1>(job, thread);
@@ -165,7 +167,8 @@ __global__ void __launch_bounds__(kThreads) convolve_pixels(const __grid_constan
       tap.column = spot.column * job.across.stride - job.across.pad_begin + j * job.across.dilation;
       if (tap.column < 0 || tap.column >= job.from.width) continue;
       const Lanes<kLanes> weights = weights_at<kLanes>(job, spot.channel, i, j);
-      const Lanes<kLanes> v = decode_unscaled(job.x, fetch<kLanes>(job.x, offset_of(job.from, tap)));
+      const Lanes<kLanes> v =
+          decode_unscaled(job.x, fetch<kLanes>(job.x, offset_of(job.from, tap)));
       FERRULE_EACH(c, kLanes) sum[c] = fmaf(clamped(v[c], job.low, job.high), weights[c], sum[c]);
     }
   }
@@ -206,10 +209,12 @@ bool is_depthwise(const DirectConvolution& conv) {
   const Array residual = broadcast_like(conv.finish.residual, conv.y);
   for (const int axis : {2, 3}) {
     const Slide& slide = conv.window[axis - 2];
-    const int64_t reach = conv.y.shape[axis] * slide.stride + int64_t{slide.kernel} * slide.dilation;
+    const int64_t reach =
+        conv.y.shape[axis] * slide.stride + int64_t{slide.kernel} * slide.dilation;
     if (reach >= kFar || std::abs(int64_t{slide.pad_begin}) >= kFar) return false;
     for (const Array& array : {conv.x, conv.y, weights, residual}) {
-      if ((array.shape[axis] - 1) * std::max<int64_t>(std::abs(array.strides[axis]), 1) >= kFar) return false;
+      if ((array.shape[axis] - 1) * std::max<int64_t>(std::abs(array.strides[axis]), 1) >= kFar)
+        return false;
     }
   }
   return conv.groups < kFar && have_channel_vectors({conv.x, conv.y, residual}) &&
@@ -219,19 +224,24 @@ bool is_depthwise(const DirectConvolution& conv) {
 
 // Whether clamping x's words gives what clamping floats would, and leaves the padding zero.
 bool clamps_in_words(const DirectConvolution& conv) {
-  const auto is_exact = [&](float bound) { return value_of(bits_of(bound, conv.x), conv.x.dtype) == bound; };
+  const auto is_exact = [&](float bound) {
+    return value_of(bits_of(bound, conv.x), conv.x.dtype) == bound;
+  };
   return conv.low <= 0 && conv.high >= 0 && is_exact(conv.low) && is_exact(conv.high);
 }
 
 void set_simple_ending(const DirectConvolution& conv, DepthwiseJob& job) {
   const auto [function, alpha, beta] = conv.finish.activation;
-  const float low = function == Function::Clamp ? alpha : function == Function::Relu ? 0 : -HUGE_VALF;
+  const float low = function == Function::Clamp  ? alpha
+                    : function == Function::Relu ? 0
+                                                 : -HUGE_VALF;
   const float high = function == Function::Clamp ? beta : HUGE_VALF;
   const bool are_codes = conv.x.step != 0 && conv.y.step > 0;
-  job.ends_simply =
-      !conv.finish.residual && (are_codes || (conv.y.step == 0 && conv.x.dtype == conv.y.dtype)) &&
-      (function == Function::Identity || function == Function::Relu || function == Function::Clamp) &&
-      low <= high;
+  job.ends_simply = !conv.finish.residual &&
+                    (are_codes || (conv.y.step == 0 && conv.x.dtype == conv.y.dtype)) &&
+                    (function == Function::Identity || function == Function::Relu ||
+                     function == Function::Clamp) &&
+                    low <= high;
   job.on_writing = {packed_word(low, conv.y), packed_word(high, conv.y)};
   if (!job.ends_simply || !are_codes) return;
   const Storage whole = job.y;

@@ -149,8 +149,8 @@ void enqueue(const DirectProduct& product, const Queue& queue) {
                          has_vectors(product.b, {1, {product.b.rank - 2}});
   start(has_lanes ? multiply<kLanes> : multiply<1>, Grid::over(y.size()),
         {y.size(), Operand::of(a, axes), Operand::of(b, axes), Operand::of(y, axes),
-         Walk::of(broadcast_like(product.finish.residual, y), axes), Coordinate::of(y, axes, column),
-         dot, Ending::of(product.finish, a, b, product.alpha)},
+         Walk::of(broadcast_like(product.finish.residual, y), axes),
+         Coordinate::of(y, axes, column), dot, Ending::of(product.finish, a, b, product.alpha)},
         queue);
 }
 

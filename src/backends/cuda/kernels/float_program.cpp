@@ -80,7 +80,8 @@ class Translator {
     } else if (value < Map::kMaxInputs) {
       step.source = Step::Input;
       step.index = value;
-    } else if (const Instruction& maker = all_[value - Map::kMaxInputs]; maker.function == Constant) {
+    } else if (const Instruction& maker = all_[value - Map::kMaxInputs];
+               maker.function == Constant) {
       step.source = Step::Literal;
       step.alpha = literal_of(maker);
     } else {
@@ -149,7 +150,8 @@ bool FloatProgram::suits(const Map& map) {
     // Other arithmetic on integers wraps, and so does a Cast to them.
     for (const uint8_t operand : operands_of(instruction).subspan(function == Where ? 1 : 0)) {
       if (is_coding || !(gives_integer || is_integer(types[operand]))) continue;
-      if (!selects(function) || (gives_integer && types[operand] != instruction.dtype)) return false;
+      if (!selects(function) || (gives_integer && types[operand] != instruction.dtype))
+        return false;
     }
     if (function == Dequantize && gives_integer) return false;
     types.push_back(instruction.dtype);

@@ -28,7 +28,8 @@ FERRULE_DEVICE int64_t period_of(const GridJob& job, int64_t size) {
 
 __device__ __noinline__ Reach reach_of(const GridJob& job, double coordinate, int64_t size) {
   const auto length = static_cast<double>(size);
-  double position = (job.align_corners ? (coordinate + 1) * (length - 1) : (coordinate + 1) * length - 1) / 2;
+  double position =
+      (job.align_corners ? (coordinate + 1) * (length - 1) : (coordinate + 1) * length - 1) / 2;
   if (!(position >= 0 && position < length)) {
     position = job.padding == SampleGrid::Reflection
                    ? fmod(position, static_cast<double>(period_of(job, size)))
@@ -38,7 +39,8 @@ __device__ __noinline__ Reach reach_of(const GridJob& job, double coordinate, in
   if (job.mode == SampleGrid::Nearest) return {static_cast<int64_t>(rint(position)), 1, 0};
   const double whole = floor(position);
   const int before = job.mode == SampleGrid::Cubic ? 1 : 0;
-  return {static_cast<int64_t>(whole) - before, 2 + 2 * before, static_cast<float>(position - whole)};
+  return {static_cast<int64_t>(whole) - before, 2 + 2 * before,
+          static_cast<float>(position - whole)};
 }
 
 // The pixel that stands at `index` of the padded axis, or -1 for a zero. The index is less than two
@@ -71,7 +73,8 @@ __global__ void __launch_bounds__(kThreads) sample_grid(const __grid_constant__ 
     entry.channel = kSpatial - 1 - axis;
     reach[axis] = {0, 1, 0};
     if (axis < job.first_axis) continue;
-    reach[axis] = reach_of(job, load_one(job.grid.storage, job.grid.offset(entry)), job.x.sizes[axis]);
+    reach[axis] =
+        reach_of(job, load_one(job.grid.storage, job.grid.offset(entry)), job.x.sizes[axis]);
   }
   const int64_t plane = job.x.plane(place.image, place.channel);
   Lanes<L> sum = Lanes<L>::all(0);
@@ -103,8 +106,9 @@ void enqueue(const SampleGrid& sample, const Queue& queue) {
     std::rotate(list + 1, list + grid.rank - 1, list + grid.rank);
   }
   const int lanes = have_channel_vectors({sample.x, sample.y}) ? kLanes : 1;
-  const GridJob job{Places::of(sample.y, lanes), Image::of(sample.x), Image::of(grid), Image::of(sample.y),
-                    2 + kSpatial - grid.rank, sample.mode, sample.padding, sample.align_corners};
+  const GridJob job{
+      Places::of(sample.y, lanes), Image::of(sample.x), Image::of(grid), Image::of(sample.y),
+      2 + kSpatial - grid.rank,    sample.mode,         sample.padding,  sample.align_corners};
   start(lanes > 1 ? sample_grid<kLanes> : sample_grid<1>, Grid::over(job.places.count), job, queue);
 }
 

@@ -104,14 +104,16 @@ void enqueue(const NormalizeGroups& norm, const Queue& queue) {
   const Array& x = norm.x;
   if (x.size() == 0) return;
   const int64_t planes = x.shape[0] * x.shape[1];
-  const Array means{norm.scratch.address, DType::Float32, 3, {x.shape[0], x.shape[1], 1}, {x.shape[1], 1, 0}};
+  const Array means{
+      norm.scratch.address, DType::Float32, 3, {x.shape[0], x.shape[1], 1}, {x.shape[1], 1, 0}};
   Array factors = means;
   factors.address += planes * sizeof(float);
   auto* moments = reinterpret_cast<Moments*>(factors.address + planes * sizeof(float));
 
   const Axes by_plane{2, {0, 1}};
   const int lanes = has_vectors(x, by_plane) ? kLanes : 1;
-  const Runs runs = Runs::of(planes / lanes, x.shape[2], norm.parts(), Axes::of(x).innermost() == 2);
+  const Runs runs =
+      Runs::of(planes / lanes, x.shape[2], norm.parts(), Axes::of(x).innermost() == 2);
   const Walk walk = Walk::of(x, by_plane);
   if (lanes > 1) {
     start_fold(MomentsFold<kLanes>{runs, Storage::of(x), walk, x.strides[2], moments}, queue);

@@ -26,7 +26,8 @@ FERRULE_DEVICE Lanes<L> load_sum(const Line& x, const Line& residual, int64_t at
 }
 
 template <int L>
-__global__ void __launch_bounds__(Team::kMostThreads) normalize_rows(const __grid_constant__ RowsJob job) {
+__global__ void __launch_bounds__(Team::kMostThreads)
+    normalize_rows(const __grid_constant__ RowsJob job) {
   const int64_t row = job.team.line(begin());
   // Threads beyond the last row still take part in their warp's shuffles.
   const int64_t length = row < job.rows ? job.length : 0;
@@ -96,7 +97,8 @@ void enqueue(const NormalizeRows& norm, const Queue& queue) {
               lines(norm.sum),
               norm.epsilon};
   job.team = Team::of(has_lanes ? job.length / kLanes : (job.length + 3) / 4);
-  start(has_lanes ? normalize_rows<kLanes> : normalize_rows<1>, job.team.grid(job.rows), job, queue);
+  start(has_lanes ? normalize_rows<kLanes> : normalize_rows<1>, job.team.grid(job.rows), job,
+        queue);
 }
 
 }  // namespace ferrule::cuda

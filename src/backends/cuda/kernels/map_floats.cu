@@ -14,7 +14,8 @@ struct ShortChainJob {
 };
 
 // Both loads are under way before either is needed.
-__global__ void __launch_bounds__(kThreads) run_short_chain(const __grid_constant__ ShortChainJob job) {
+__global__ void __launch_bounds__(kThreads)
+    run_short_chain(const __grid_constant__ ShortChainJob job) {
   const int64_t number = begin() * kLanes;
   if (number >= job.count) return;
   const bool has_b = job.b.storage.data != nullptr;
@@ -54,9 +55,10 @@ template <int L>
 FERRULE_DEVICE void apply_function(Function function, Lanes<L>& a, const Lanes<L>& b,
                                    const Lanes<L>& c) {
   using enum Function;
-  using Common = Repertoire<Identity, Add, Sub, Mul, Div, MulAdd, Relu, Clamp, Clip, Max, Min, PRelu,
-                            LeakyRelu, Sigmoid, Swish, HardSigmoid, HardSwish, Gelu, GeluTanh, Tanh,
-                            Exp, Abs, Neg, Less, Greater, Where, Quantize, Dequantize>;
+  using Common =
+      Repertoire<Identity, Add, Sub, Mul, Div, MulAdd, Relu, Clamp, Clip, Max, Min, PRelu,
+                 LeakyRelu, Sigmoid, Swish, HardSigmoid, HardSwish, Gelu, GeluTanh, Tanh, Exp, Abs,
+                 Neg, Less, Greater, Where, Quantize, Dequantize>;
   if (Common::apply(function, a, b, c)) return;
   FERRULE_EACH(i, L) a[i] = apply_rare(function, a[i], b[i], c[i]);
 }

@@ -61,7 +61,8 @@ FERRULE_DEVICE Box box_at(const SuppressJob& job, int64_t image, int64_t index) 
 }
 
 // Sorts those that pass the threshold, best first, and counts them in the batch.
-FERRULE_DEVICE const uint64_t* rank_candidates(const SuppressJob& job, int64_t plane, Batch& batch) {
+FERRULE_DEVICE const uint64_t* rank_candidates(const SuppressJob& job, int64_t plane,
+                                               Batch& batch) {
   const int64_t length = job.scores.sizes[2];
   uint64_t* entries = job.entries + blockIdx.x * length;
   if (threadIdx.x == 0) batch.candidates = 0;
@@ -94,7 +95,8 @@ __global__ void __launch_bounds__(kBatch) suppress_lists(const __grid_constant__
     const int64_t index = is_alive ? position_in(ranked[first + thread]) : 0;
     const Box box = box_at(job, image, index);
 #pragma unroll 1
-    for (int64_t i = 0; i < count && is_alive; ++i) is_alive = !kept[i].box.overlaps(box, job.overlap);
+    for (int64_t i = 0; i < count && is_alive; ++i)
+      is_alive = !kept[i].box.overlaps(box, job.overlap);
     batch.boxes[thread] = box;
     batch.is_alive[thread] = is_alive;
     __syncthreads();
@@ -153,10 +155,20 @@ void enqueue(const Suppress& nms, const Queue& queue) {
   const int64_t lists = most > 0 ? all : 0;
   auto* entries = reinterpret_cast<uint64_t*>(nms.scratch.address);
   auto* kept = reinterpret_cast<KeptBox*>(entries + lists * length);
-  const SuppressJob job{Image::of(nms.boxes), Image::of(nms.scores), Divisor::of(nms.scores.shape[1]), lists, most,
-                        nms.overlap, nms.least_score, nms.has_least_score, nms.center_point_box, entries, kept,
+  const SuppressJob job{Image::of(nms.boxes),
+                        Image::of(nms.scores),
+                        Divisor::of(nms.scores.shape[1]),
+                        lists,
+                        most,
+                        nms.overlap,
+                        nms.least_score,
+                        nms.has_least_score,
+                        nms.center_point_box,
+                        entries,
+                        kept,
                         reinterpret_cast<int64_t*>(kept + lists * most),
-                        reinterpret_cast<int64_t*>(nms.rows.address), reinterpret_cast<int64_t*>(nms.count.address)};
+                        reinterpret_cast<int64_t*>(nms.rows.address),
+                        reinterpret_cast<int64_t*>(nms.count.address)};
   const size_t room = std::min<int64_t>(length, kSharedEntries) * sizeof(uint64_t);
   start(suppress_lists, {lists, kBatch, sizeof(Batch) + room}, job, queue);
   start(write_kept_rows, {std::max<int64_t>(lists, 1), kWarp}, job, queue);

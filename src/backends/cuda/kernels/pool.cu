@@ -108,7 +108,8 @@ __global__ void __launch_bounds__(kThreads) pool_words(const __grid_constant__ P
 #pragma unroll 1
   for (int64_t y = down.first; y < down.end; y += down.step) {
 #pragma unroll 1
-    for (int64_t first = across.first; first < across.end; first += int64_t{kAtOnce} * across.step) {
+    for (int64_t first = across.first; first < across.end;
+         first += int64_t{kAtOnce} * across.step) {
       // Past the window's end its last tap is read again, which changes no maximum.
       Words<4> taps[kAtOnce];
       FERRULE_EACH(t, kAtOnce) {
@@ -131,13 +132,21 @@ void enqueue(const Pooling& pool, const Queue& queue) {
   const Array& y = pool.y;
   require_arguments(fits_float(x.dtype) && fits_float(y.dtype), "pooling has no such type");
   const int word_lanes = 16 / static_cast<int>(size_of(x.dtype));
-  const bool in_words = pool.kind == Pooling::Max && x.rank <= 4 && same_type(x, y) && x.step >= 0 &&
-                        have_channel_vectors({x, y}, word_lanes);
+  const bool in_words = pool.kind == Pooling::Max && x.rank <= 4 && same_type(x, y) &&
+                        x.step >= 0 && have_channel_vectors({x, y}, word_lanes);
   const int lanes = in_words ? word_lanes : have_channel_vectors({x, y}) ? kLanes : 1;
-  const PoolJob job{Places::of(y, lanes), Image::of(x), Image::of(y), Slides::of(pool.window, x.rank),
-                    pool.kind, pool.adaptive, pool.count_include_pad, pool.p, packed_word(-HUGE_VAL, y)};
+  const PoolJob job{Places::of(y, lanes),
+                    Image::of(x),
+                    Image::of(y),
+                    Slides::of(pool.window, x.rank),
+                    pool.kind,
+                    pool.adaptive,
+                    pool.count_include_pad,
+                    pool.p,
+                    packed_word(-HUGE_VAL, y)};
   const auto kernel =
-      in_words    ? for_known_type(x.dtype, [](auto type) { return &pool_words<decltype(type)::value>; })
+      in_words
+          ? for_known_type(x.dtype, [](auto type) { return &pool_words<decltype(type)::value>; })
       : lanes > 1 ? pool_windows<kLanes>
                   : pool_windows<1>;
   start(kernel, Grid::over(job.places.count), job, queue);

@@ -172,7 +172,8 @@ struct ReductionFold : ReductionJob {
   }
 
   FERRULE_DEVICE void finish(const State& state, int64_t run, int64_t part) const {
-    if (runs.parts.value == 1) return Rule::write(*this, state, offset_at(results, run * outer_lanes));
+    if (runs.parts.value == 1)
+      return Rule::write(*this, state, offset_at(results, run * outer_lanes));
     static_cast<State*>(states)[run * states_of_run + part] = state;
   }
 };

@@ -26,7 +26,8 @@ struct Samples {
   double first, step;
 };
 
-__device__ __noinline__ Samples samples_of(const RegionsJob& job, int64_t region, int axis, int64_t bin) {
+__device__ __noinline__ Samples samples_of(const RegionsJob& job, int64_t region, int axis,
+                                           int64_t bin) {
   constexpr double kFew = 256;
   const auto edge = [&](int i) -> double {
     return load_one(job.regions.storage, job.regions.plane(region, i));
@@ -35,14 +36,16 @@ __device__ __noinline__ Samples samples_of(const RegionsJob& job, int64_t region
   const double length = (edge(4 - axis) - low) * job.spatial_scale;
   const double width =
       (job.half_pixel ? length : greater(length, 1.0)) / static_cast<double>(job.y.sizes[axis]);
-  const double total = job.sampling_ratio > 0 ? job.sampling_ratio : ceilf(static_cast<float>(width));
+  const double total =
+      job.sampling_ratio > 0 ? job.sampling_ratio : ceilf(static_cast<float>(width));
   if (!(total >= 1 && total < HUGE_VAL && fabs(width) < HUGE_VAL)) return {0, 0, 0, 0};
   const double step = width / total;
   const double first = low * job.spatial_scale - (job.half_pixel ? 0.5 : 0) +
                        static_cast<double>(bin) * width + step / 2;
   if (total <= kFew) return {total, static_cast<int64_t>(total), first, step};
   const double skipped = clamped(floor((-1 - first) / step), 0.0, total);
-  const double count = lesser(total - skipped, static_cast<double>(job.x.sizes[axis] + 1) / step + 3);
+  const double count =
+      lesser(total - skipped, static_cast<double>(job.x.sizes[axis] + 1) / step + 3);
   return {total, static_cast<int64_t>(count), first + skipped * step, step};
 }
 
@@ -63,7 +66,8 @@ __global__ void __launch_bounds__(kThreads) align_regions(const __grid_constant_
   int64_t taken = 0;
 #pragma unroll 1
   for (int64_t i = 0; i < down.count; ++i) {
-    const auto rows = Neighbours::at(down.first + static_cast<double>(i) * down.step, job.x.sizes[1]);
+    const auto rows =
+        Neighbours::at(down.first + static_cast<double>(i) * down.step, job.x.sizes[1]);
 #pragma unroll 1
     for (int64_t j = 0; rows.inside && j < across.count; ++j) {
       const auto columns =
@@ -79,7 +83,8 @@ __global__ void __launch_bounds__(kThreads) align_regions(const __grid_constant_
         const auto weight = static_cast<float>(rows.weight(k / 2) * columns.weight(k % 2));
         const Lanes<L> v = decode(job.x.storage, words[k]);
         FERRULE_EACH(c, L) {
-          result[c] = job.maximum ? greater(result[c], weight * v[c]) : fmaf(weight, v[c], result[c]);
+          result[c] =
+              job.maximum ? greater(result[c], weight * v[c]) : fmaf(weight, v[c], result[c]);
         }
       }
     }
@@ -99,11 +104,14 @@ __global__ void __launch_bounds__(kThreads) align_regions(const __grid_constant_
 
 void enqueue(const AlignRegions& align, const Queue& queue) {
   const int lanes = have_channel_vectors({align.x, align.y}) ? kLanes : 1;
-  const RegionsJob job{Places::of(align.y, lanes), Image::of(align.x), Image::of(align.regions),
-                       Image::of(align.y), Storage::of(align.images), align.images.strides[0],
-                       align.x.shape[0], align.maximum, align.half_pixel, align.sampling_ratio,
-                       align.spatial_scale, queue.fault};
-  start(lanes > 1 ? align_regions<kLanes> : align_regions<1>, Grid::over(job.places.count), job, queue);
+  const RegionsJob job{Places::of(align.y, lanes), Image::of(align.x),
+                       Image::of(align.regions),   Image::of(align.y),
+                       Storage::of(align.images),  align.images.strides[0],
+                       align.x.shape[0],           align.maximum,
+                       align.half_pixel,           align.sampling_ratio,
+                       align.spatial_scale,        queue.fault};
+  start(lanes > 1 ? align_regions<kLanes> : align_regions<1>, Grid::over(job.places.count), job,
+        queue);
 }
 
 }  // namespace ferrule::cuda

@@ -14,7 +14,8 @@ struct SoftmaxJob {
 };
 
 template <int L>
-__global__ void __launch_bounds__(Team::kMostThreads) softmax_lines(const __grid_constant__ SoftmaxJob job) {
+__global__ void __launch_bounds__(Team::kMostThreads)
+    softmax_lines(const __grid_constant__ SoftmaxJob job) {
   const int64_t line = job.team.line(begin());
   // Threads beyond the last line still take part in their warp's shuffles.
   const int64_t length = line < job.lines ? job.length : 0;

@@ -95,7 +95,8 @@ __global__ void __launch_bounds__(kMostSelectors) select_top(const __grid_consta
     if (entry <= bar) entries[atomicAdd(&selection.collected, 1U)] = entry;
   }
   __syncthreads();
-  const uint64_t* sorted = sort_entries(entries, job.k, reinterpret_cast<uint64_t*>(&selection + 1));
+  const uint64_t* sorted =
+      sort_entries(entries, job.k, reinterpret_cast<uint64_t*>(&selection + 1));
 
   const Line values = job.values.at(line);
   const Line indices = job.indices.at(line);
@@ -103,7 +104,8 @@ __global__ void __launch_bounds__(kMostSelectors) select_top(const __grid_consta
   for (int64_t i = threadIdx.x; i < job.k; i += blockDim.x) {
     const int64_t position = position_in(sorted[i]);
     if (values.exists()) put(values.storage, values.offset(i), x.fetch<1>(position));
-    if (indices.exists()) reinterpret_cast<int64_t*>(indices.storage.data)[indices.offset(i)] = position;
+    if (indices.exists())
+      reinterpret_cast<int64_t*>(indices.storage.data)[indices.offset(i)] = position;
   }
 }
 
@@ -117,10 +119,18 @@ void enqueue(const SelectTop& top, const Queue& queue) {
   require_arguments(top.k >= 0 && top.k <= length, "TopK's k is beyond its axis");
   if (top.k == 0) return;
   const Axes others = Axes::of(x).without(top.axis);
-  const auto lines = [&](const Array& array) { return array ? Lines::of(array, others, top.axis) : Lines{}; };
-  const TopJob job{lines(x), lines(top.values), lines(top.indices),
-                   reinterpret_cast<uint64_t*>(top.scratch.address), length, static_cast<uint32_t>(top.k),
-                   is_real(x), is_signed(x.dtype) ? 1U << (8 * size - 1) : 0, top.largest ? UINT32_MAX : 0};
+  const auto lines = [&](const Array& array) {
+    return array ? Lines::of(array, others, top.axis) : Lines{};
+  };
+  const TopJob job{lines(x),
+                   lines(top.values),
+                   lines(top.indices),
+                   reinterpret_cast<uint64_t*>(top.scratch.address),
+                   length,
+                   static_cast<uint32_t>(top.k),
+                   is_real(x),
+                   is_signed(x.dtype) ? 1U << (8 * size - 1) : 0,
+                   top.largest ? UINT32_MAX : 0};
   const int threads = std::max(kWarp, power_of_two(length / 4, kMostSelectors));
   const size_t room = top.k <= kSharedEntries ? top.k * sizeof(uint64_t) : 0;
   start(select_top, {others.size_in(x), threads, sizeof(Selection) + room}, job, queue);

@@ -30,7 +30,8 @@ struct Ending {
   FERRULE_DEVICE Affine<L> affine(int64_t channel) const {
     const auto read = [&](const float* list, float otherwise) {
       Words<L> words = Words<L>::all(__float_as_uint(otherwise));
-      if (list != nullptr) read_bytes<4 * L>(reinterpret_cast<const char*>(list + channel), words.at);
+      if (list != nullptr)
+        read_bytes<4 * L>(reinterpret_cast<const char*>(list + channel), words.at);
       return decode(known_as<DType::Float32>({}), words);
     };
     Affine<L> result{read(scale, 1), read(bias, 0)};

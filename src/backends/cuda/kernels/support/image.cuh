@@ -49,11 +49,12 @@ struct Image {
 struct Places {
   static Places of(const Array& y, int lanes) {
     const Image image = Image::of(y);
-    return {y.size() / lanes,
-            lanes,
-            Axes::of(y).innermost() == 1,
-            Divisor::of(y.shape[1] / lanes),
-            {Divisor::of(image.sizes[0]), Divisor::of(image.sizes[1]), Divisor::of(image.sizes[2])}};
+    return {
+        y.size() / lanes,
+        lanes,
+        Axes::of(y).innermost() == 1,
+        Divisor::of(y.shape[1] / lanes),
+        {Divisor::of(image.sizes[0]), Divisor::of(image.sizes[1]), Divisor::of(image.sizes[2])}};
   }
 
   FERRULE_DEVICE Place at(int64_t thread) const {

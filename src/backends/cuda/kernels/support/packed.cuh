@@ -25,7 +25,8 @@ FERRULE_DEVICE uint32_t packed_maximum(uint32_t a, uint32_t b) {
 template <DType kType>
 FERRULE_DEVICE uint32_t packed_clamp(uint32_t x, uint32_t low, uint32_t high) {
   if constexpr (kType == DType::Float32) {
-    return __float_as_uint(clamped(__uint_as_float(x), __uint_as_float(low), __uint_as_float(high)));
+    return __float_as_uint(
+        clamped(__uint_as_float(x), __uint_as_float(low), __uint_as_float(high)));
   } else {
     using Pair = std::conditional_t<kType == DType::Float16, __half2, __nv_bfloat162>;
     const auto raised = bits_as<Pair>(packed_maximum<kType>(x, low));

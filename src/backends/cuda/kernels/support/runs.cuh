@@ -16,7 +16,8 @@ struct Runs {
     const int64_t part_length = (length + parts - 1) / parts;
     const int64_t wanted = kEnoughThreads / (count * parts + 1);
     // Either way, neighbouring threads read neighbouring memory.
-    const int most = power_of_two(part_length / 2, kBlock / (is_dense ? 1 : power_of_two(count, 8)));
+    const int most =
+        power_of_two(part_length / 2, kBlock / (is_dense ? 1 : power_of_two(count, 8)));
     const int along = power_of_two(is_dense && wanted < kWarp ? kWarp : wanted, most);
     return {count, length, part_length, Divisor::of(parts), kBlock / along, along, is_dense};
   }

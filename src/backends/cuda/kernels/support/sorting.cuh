@@ -20,9 +20,9 @@ FERRULE_DEVICE uint64_t entry_of(uint32_t key, int64_t position) {
 
 FERRULE_DEVICE int64_t position_in(uint64_t entry) { return static_cast<uint32_t>(entry); }
 
-// A bitonic sort whose exchanges all put the lesser first, so that entries beyond the count need not
-// exist. Every thread calls it, after a barrier, and it ends with one. Returns where the result is:
-// in `room`, which is shared memory for min(count, kSharedEntries), or else in place.
+// A bitonic sort whose exchanges all put the lesser first, so that entries beyond the count need
+// not exist. Every thread calls it, after a barrier, and it ends with one. Returns where the result
+// is: in `room`, which is shared memory for min(count, kSharedEntries), or else in place.
 FERRULE_DEVICE const uint64_t* sort_entries(uint64_t* entries, uint32_t count, uint64_t* room) {
   if (count <= kSharedEntries) {
     for (uint32_t i = threadIdx.x; i < count; i += blockDim.x) room[i] = entries[i];

@@ -14,7 +14,8 @@ Divisor Divisor::of(int64_t value) {
   const auto divisor = static_cast<uint64_t>(std::max<int64_t>(value, 1));
   const int shift = std::bit_width(divisor - 1);
   const __uint128_t excess = (__uint128_t{1} << shift) - divisor;
-  return {static_cast<int64_t>(divisor), static_cast<uint64_t>((excess << 64) / divisor) + 1, shift};
+  return {static_cast<int64_t>(divisor), static_cast<uint64_t>((excess << 64) / divisor) + 1,
+          shift};
 }
 
 Axes Axes::of(const Array& array) {
@@ -65,7 +66,9 @@ Coordinate Coordinate::of(const Array& array, const Axes& axes, int axis) {
 
 bool has_vectors(const Array& array, const Axes& axes, int lanes) {
   const auto bytes = std::min<uint64_t>(16, lanes * size_of(array.dtype));
-  const auto is_aligned = [&](int64_t stride) { return stride * size_of(array.dtype) % bytes == 0; };
+  const auto is_aligned = [&](int64_t stride) {
+    return stride * size_of(array.dtype) % bytes == 0;
+  };
   const Walk walk = Walk::of(array, axes);
   bool fits = array.address % bytes == 0 && walk.strides[0] == 1 &&
               walk.sizes[0].value % lanes == 0 &&

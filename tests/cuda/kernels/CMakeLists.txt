@@ -1,0 +1,7 @@
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(cuda_kernels_test ${sources})
+target_include_directories(cuda_kernels_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp ../simulator)
+target_link_libraries(cuda_kernels_test PRIVATE test_harness cuda_simulator ferrule_cuda_engine)
+set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS -O0)
+gtest_discover_tests(cuda_kernels_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
+set_source_files_properties(simulator_test.cpp PROPERTIES COMPILE_OPTIONS "-O0;-Wno-unknown-pragmas")
