@@ -12,6 +12,7 @@
 #include "runtime/per_shape.h"
 #include "runtime/sequence.h"
 #include "runtime/transfer.h"
+#include "targets/counted_rows.h"
 
 namespace ferrule {
 namespace {
@@ -25,6 +26,16 @@ bool runs_unplanned(const Node& node) {
   if (std::ranges::all_of(node.inputs, is_static))
     return !std::ranges::all_of(node.outputs, is_static);
   return !is_float(node.output()->type.dtype);
+}
+
+// Of a plan that splits.
+enum Stage : uint8_t { Planned, Unplanned, AfterCount };
+
+Stage stage_of(const Node& node, const CountedRows& counted) {
+  if (counted.contains(node.output())) return Planned;
+  if (runs_unplanned(node)) return Unplanned;
+  const auto is_counted = [&](const Value* input) { return counted.contains(input); };
+  return std::ranges::any_of(node.inputs, is_counted) ? AfterCount : Planned;
 }
 
 int64_t bytes_of(const Value* value) {
@@ -150,14 +161,18 @@ std::unique_ptr<Executable> Compiler::specializing(Graph graph, const Site& site
 
 std::unique_ptr<Executable> Compiler::compile_fixed(Graph graph, const Site& site) {
   check_memory(graph);
-  if (std::ranges::none_of(graph.nodes(), runs_unplanned)) {
+  const bool counts = entry_.counts_rows && &site.backend == backend_.get();
+  const CountedRows counted = counts ? find_counted_rows(graph) : CountedRows();
+  const auto stage = [&](const Node& node) { return stage_of(node, counted); };
+  if (std::ranges::all_of(graph.nodes(),
+                          [&](const Node& node) { return stage(node) == Planned; })) {
     return compile_plan(std::move(graph), site);
   }
-  const std::vector<Part> parts = partition(graph, runs_unplanned);
+  const std::vector<Part> parts = partition(graph, stage);
   const CompileBody compile = [&](Graph part) { return compile_part(std::move(part), site); };
   return sequence(std::move(graph), parts, [&](size_t i, Graph part, const InputRanges&) {
-    return parts[i].executor != 0 ? interpreted(std::move(part), compile)
-                                  : compile(std::move(part));
+    return parts[i].executor == Unplanned ? interpreted(std::move(part), compile)
+                                          : compile(std::move(part));
   });
 }
 

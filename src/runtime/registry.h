@@ -17,6 +17,8 @@ struct BackendEntry {
   std::vector<std::string> options{};
   // Ferrule's own engines check their own shapes, and survive fork().
   bool is_outside = true;
+  // Whether its plans run through non-maximum suppression (targets/counted_rows.h).
+  bool counts_rows = false;
 };
 
 // At namespace scope, in the backend's own folder. Of several adapters for one name, the first

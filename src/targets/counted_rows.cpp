@@ -51,8 +51,9 @@ bool keeps_rows(const Node& node) {
   const size_t rank = node.output()->type.rank();
   if (is_elementwise(node)) {
     return std::ranges::all_of(node.inputs, [&](const Value* input) {
-      return is_fixed(input) ? input == nullptr || input->type.rank() < rank || input->type.dims[0] == 1
-                             : input->type.rank() == rank;
+      return is_fixed(input)
+                 ? input == nullptr || input->type.rank() < rank || input->type.dims[0] == 1
+                 : input->type.rank() == rank;
     });
   }
   if (const auto* op = node.op.as<Concat>()) {
@@ -69,9 +70,11 @@ bool keeps_rows(const Node& node) {
   if (const auto* op = node.op.as<Split>()) return normalize_axis(op->axis, rank) != 0;
   if (node.op.as<Slice>() != nullptr) {
     return node.input(3) != nullptr &&
-           std::ranges::count(normalize_axes(read_as<int64_t>(node.input(3)->constant), rank), 0) == 0;
+           std::ranges::count(normalize_axes(read_as<int64_t>(node.input(3)->constant), rank), 0) ==
+               0;
   }
-  return is_one_of(node, {"Flatten", "Squeeze", "Unsqueeze"}) && row_size(x) == row_size(node.output());
+  return is_one_of(node, {"Flatten", "Squeeze", "Unsqueeze"}) &&
+         row_size(x) == row_size(node.output());
 }
 
 // A Reshape's other sizes decide its first, which must be the same count.
@@ -98,8 +101,8 @@ CountedRows find_counted_rows(const Graph& graph) {
     const auto is_small = [&](const Value* y) {
       return row_size(y) && *row_size(y) <= kMostElements / most_rows(*source->producer);
     };
-    if (std::ranges::all_of(node.inputs, has_count) && std::ranges::all_of(node.outputs, is_small) &&
-        (reshapes_rows(node) || keeps_rows(node))) {
+    if (std::ranges::all_of(node.inputs, has_count) &&
+        std::ranges::all_of(node.outputs, is_small) && (reshapes_rows(node) || keeps_rows(node))) {
       for (const Value* output : node.outputs) counted.emplace(output, source);
     }
   }

@@ -36,7 +36,9 @@ bool is_known(const Value* value) {
 bool is_ranked(const Node& node) { return known_ranks(node) == nullptr; }
 
 const char* too_many_axes(const Node& node) {
-  const auto fits = [](const Value* x) { return x == nullptr || x->type.rank() <= kMostDimensions; };
+  const auto fits = [](const Value* x) {
+    return x == nullptr || x->type.rank() <= kMostDimensions;
+  };
   return std::ranges::all_of(node.inputs, fits) && std::ranges::all_of(node.outputs, fits)
              ? nullptr
              : "the engine takes at most 8 dimensions";
@@ -44,7 +46,9 @@ const char* too_many_axes(const Node& node) {
 
 const char* one_to_three_axes(const Node& node) {
   const size_t rank = node.input(0)->type.rank();
-  return !is_ranked(node) || (rank >= 3 && rank <= 5) ? nullptr : "the engine takes one to three spatial axes";
+  return !is_ranked(node) || (rank >= 3 && rank <= 5)
+             ? nullptr
+             : "the engine takes one to three spatial axes";
 }
 
 const char* unused_further_outputs(const Node& node) {
@@ -66,11 +70,14 @@ const char* layer_norm(const Node& node) {
   if (const char* reason = first_output_only(node)) return reason;
   if (!is_ranked(node)) return nullptr;
   const Dims& x = node.input(0)->type.dims;
-  const auto count = std::ssize(x) - static_cast<int64_t>(normalize_axis(node.op.as<LayerNorm>()->axis, x.size()));
+  const auto count =
+      std::ssize(x) - static_cast<int64_t>(normalize_axis(node.op.as<LayerNorm>()->axis, x.size()));
   const auto is_row = [&](const Value* input) {
     if (input == nullptr) return true;
     const Dims& dims = input->type.dims;
-    const auto agrees = [](const Dim& a, const Dim& b) { return !a.known() || !b.known() || a == b.value(); };
+    const auto agrees = [](const Dim& a, const Dim& b) {
+      return !a.known() || !b.known() || a == b.value();
+    };
     return std::ssize(dims) >= count && product(dims, 0, dims.size() - count) == 1 &&
            std::equal(dims.end() - count, dims.end(), x.end() - count, agrees);
   };
@@ -80,7 +87,9 @@ const char* layer_norm(const Node& node) {
 }
 
 const char* has_channels(const Node& node) {
-  return !is_ranked(node) || node.input(0)->type.rank() >= 2 ? nullptr : "the engine needs an axis of channels";
+  return !is_ranked(node) || node.input(0)->type.rank() >= 2
+             ? nullptr
+             : "the engine needs an axis of channels";
 }
 
 const char* batch_norm(const Node& node) {
@@ -91,7 +100,8 @@ const char* batch_norm(const Node& node) {
 const char* pad(const Node& node) {
   const Value* fill = node.input(2);
   if (fill == nullptr) return nullptr;
-  return fill->constant && (is_float(fill->type.dtype) || std::abs(read_scalar<double>(fill->constant)) < 0x1p53)
+  return fill->constant && (is_float(fill->type.dtype) ||
+                            std::abs(read_scalar<double>(fill->constant)) < 0x1p53)
              ? nullptr
              : "the engine pads with a constant that a float64 holds";
 }
@@ -102,7 +112,8 @@ const char* resize(const Node& node) {
   if (crops && node.input(1) != nullptr && !node.input(1)->constant) {
     return "the engine needs a constant region";
   }
-  return (op.mode == Resize::Nearest && !crops) || (kReals & type_set(node.output()->type.dtype)) != 0
+  return (op.mode == Resize::Nearest && !crops) ||
+                 (kReals & type_set(node.output()->type.dtype)) != 0
              ? nullptr
              : "the engine blends only float32 and 16-bit floats";
 }
@@ -114,13 +125,15 @@ const char* conversion(const Node& node) {
       (quantize != nullptr && quantize->precision != 0)) {
     return "the engine quantizes only in float32";
   }
-  const Granularity& granularity = quantize != nullptr ? quantize->granularity : node.op.as<Dequantize>()->granularity;
+  const Granularity& granularity =
+      quantize != nullptr ? quantize->granularity : node.op.as<Dequantize>()->granularity;
   return granularity.block_size == 0 ? nullptr : "the engine does not quantize in blocks";
 }
 
 const char* only_reals(const Node& node) {
   const auto fits = [](const Value* x) { return x == nullptr || x->type.dtype != DType::Float64; };
-  return std::ranges::all_of(node.inputs, fits) ? nullptr : "the engine lacks this operator for float64";
+  return std::ranges::all_of(node.inputs, fits) ? nullptr
+                                                : "the engine lacks this operator for float64";
 }
 
 const char* suppression(const Node& node) {
@@ -135,9 +148,11 @@ const char* suppression(const Node& node) {
 const SupportTable kTable(
     kAny, too_many_axes,
     {{"Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Split Expand Tile DepthToSpace "
-      "SpaceToDepth Concat Gather GatherElements GatherND ConstantOfShape Shape Size Cast Where Clip "
+      "SpaceToDepth Concat Gather GatherElements GatherND ConstantOfShape Shape Size Cast Where "
+      "Clip "
       "Abs Neg Sign Relu Ceil Floor Round Reciprocal Sqrt Exp Expm1 Log Log1p Erf Sin Cos Tan Asin "
-      "Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid HardSigmoid HardSwish Swish Mish Softplus "
+      "Acos Atan Sinh Cosh Tanh Asinh Acosh Atanh Sigmoid HardSigmoid HardSwish Swish Mish "
+      "Softplus "
       "Softsign LeakyRelu ThresholdedRelu Elu Celu Selu Shrink Gelu IsNaN IsInf Not BitwiseNot Add "
       "Sub Mul Div Pow Mod Max Min PRelu Equal Less LessOrEqual Greater GreaterOrEqual And Or Xor "
       "BitwiseAnd BitwiseOr BitwiseXor BitShift",
@@ -151,19 +166,24 @@ const SupportTable kTable(
       "ReduceLogSum ReduceLogSumExp",
       kReals},
      {"Gemm", kReals, gemm},
-     {"ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceSumSquare ArgMax ArgMin", ~kWide},
+     {"ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd ReduceL1 ReduceSumSquare ArgMax ArgMin",
+      ~kWide},
      {"BatchNormalization", kReals, batch_norm},
      {"GroupNormalization InstanceNormalization", kReals, has_channels},
      {"LayerNormalization", kReals, layer_norm},
      {"GridSample", kReals,
-      [](const Node& node) { return only_reals(node) != nullptr ? only_reals(node) : one_to_three_axes(node); }},
+      [](const Node& node) {
+        return only_reals(node) != nullptr ? only_reals(node) : one_to_three_axes(node);
+      }},
      {"RoiAlign", kReals, only_reals},
      {"BorderAlign", kReals | kF64},
      {"TopK", ~(kWide | kI64)},
      {"NonMaxSuppression", kReals, suppression}});
 
 struct CudaTarget final : Target {
-  std::optional<std::string> decline(const Node& node) const override { return kTable.decline(node); }
+  std::optional<std::string> decline(const Node& node) const override {
+    return kTable.decline(node);
+  }
   bool takes_any_shapes() const override { return false; }
   bool has_flag_for(std::string_view precision) const override { return precision == "tf32"; }
 
@@ -178,14 +198,18 @@ struct CudaTarget final : Target {
 
 const CudaTarget kTarget;
 // Without a zero point, a convolution's own padding serves.
-const Int8FormRegistration kForm("cuda", {.symmetric = true, .float_bias = true, .fuses_residuals = true});
-const TargetRegistration kRegistration({"cuda", &kTarget, "run 'make cuda' in a checkout, which installs NVIDIA's packages and builds it"});
+const Int8FormRegistration kForm("cuda",
+                                 {.symmetric = true, .float_bias = true, .fuses_residuals = true});
+const TargetRegistration kRegistration(
+    {"cuda", &kTarget,
+     "run 'make cuda' in a checkout, which installs NVIDIA's packages and builds it"});
 
 }  // namespace
 
 std::optional<Int8Product> integer_product(const Node& node) {
   std::optional<Int8Product> product = Int8Product::of(node);
-  const bool fits = product && product->has_symmetric_weights() && node.op.as<ConvTranspose>() == nullptr &&
+  const bool fits = product && product->has_symmetric_weights() &&
+                    node.op.as<ConvTranspose>() == nullptr &&
                     product->weights.size() / std::ssize(product->steps) <= kMostDepth;
   return fits ? product : std::nullopt;
 }
@@ -193,7 +217,8 @@ std::optional<Int8Product> integer_product(const Node& node) {
 bool is_depthwise(const Node& node) {
   const auto* op = node.op.as<Conv>();
   const Dims& weights = node.input(1)->type.dims;
-  return op != nullptr && op->group > 1 && weights.size() == 4 && weights[0] == op->group && weights[1] == 1;
+  return op != nullptr && op->group > 1 && weights.size() == 4 && weights[0] == op->group &&
+         weights[1] == 1;
 }
 
 bool is_linear_layer(const Node& node) {

@@ -89,7 +89,8 @@ Lanes Formula::lanes() const {
 Ints Formula::order() const {
   const auto extent = [](const View& x) {
     int64_t count = 1;
-    for (size_t i = 0; i < x.layout.rank(); ++i) count *= x.layout.strides[i] != 0 ? x.shape()[i] : 1;
+    for (size_t i = 0; i < x.layout.rank(); ++i)
+      count *= x.layout.strides[i] != 0 ? x.shape()[i] : 1;
     return count;
   };
   const auto largest = std::ranges::max_element(inputs_, {}, extent);
@@ -102,7 +103,8 @@ Ints Formula::order() const {
 Map Formula::kernel(const View& y) const {
   Formula whole = *this;
   if (rounding && *rounding != y.storage) {
-    const auto last = static_cast<uint8_t>(program_.empty() ? 0 : Map::kMaxInputs + program_.size() - 1);
+    const auto last =
+        static_cast<uint8_t>(program_.empty() ? 0 : Map::kMaxInputs + program_.size() - 1);
     whole.add_instruction({Function::Identity, rounding->dtype, {last}});
   }
   Map map{.y = y.widened().array(), .length = static_cast<int>(whole.program_.size())};

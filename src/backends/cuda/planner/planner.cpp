@@ -243,9 +243,9 @@ std::optional<View> Planner::share(const Value* value, Storage storage, const In
       if (demanded_storage(joined) != storage || views_.contains(joined)) continue;
       const std::optional<View> outer = share(joined, storage, order, depth + 1);
       const bool only_leaves = joined->users.empty();
-      reserved_[joined] = outer ? *outer
-                                : allocate(storage, joined->type.shape(),
-                                           only_leaves ? iota(shape.size()) : order);
+      reserved_[joined] =
+          outer ? *outer
+                : allocate(storage, joined->type.shape(), only_leaves ? iota(shape.size()) : order);
     }
     const View& whole = reserved_[joined];
     if (whole.storage != storage || views_.contains(joined)) continue;
@@ -317,7 +317,7 @@ void Planner::write(const Value* value, const View& to) {
 
 void Planner::write(const Formula& formula, const View& to) {
   const LayerProfile reader = layer_;
-  if (!formula.ops.empty()) layer_ = {reader.name, formula.ops, "", formula.shape()};
+  if (!formula.ops.empty()) layer_ = {reader.node, formula.ops, "", formula.shape()};
   if (formula.program().empty() && formula.rounding.value_or(to.storage) == to.storage) {
     const View& from = formula.inputs()[0];
     copy(to.lanes ? from.widened() : from, to.widened());

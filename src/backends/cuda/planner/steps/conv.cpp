@@ -31,8 +31,14 @@ struct Site {
 };
 
 Site site_of(const Node& node) {
-  Site site{node, node.input(0)->type.shape(), node.input(1)->type.shape(),
-            node.output()->type.shape(), {}, 1, false, integer_product(node)};
+  Site site{node,
+            node.input(0)->type.shape(),
+            node.input(1)->type.shape(),
+            node.output()->type.shape(),
+            {},
+            1,
+            false,
+            integer_product(node)};
   if (const auto* op = node.op.as<Conv>()) {
     site.axes = op->axes(site.x, site.weights);
     site.groups = op->group;
@@ -108,7 +114,8 @@ void copy_with_borders(Planner& planner, const Value* input, Storage storage, La
   const int64_t channels = round_up(image[1], multiple / std::gcd(multiple, height * width));
   const Ints before{0, 0, window.pads_begin[0], 0, window.pads_begin[1], 0};
   for (size_t i = 0; i < 2; ++i) {
-    image[2 + i] = (layer.size[i] - 1) * window.strides[i] + (layer.filter.taps(i) - 1) * window.dilations[i] + 1;
+    image[2 + i] = (layer.size[i] - 1) * window.strides[i] +
+                   (layer.filter.taps(i) - 1) * window.dilations[i] + 1;
   }
   window.pads_begin = window.pads_end = {};
   layer.pitch = image[1] = channels * height * width;
@@ -120,12 +127,14 @@ void copy_with_borders(Planner& planner, const Value* input, Storage storage, La
 bool convolve_by_library(Planner& planner, const Site& site, const Epilogue& epilogue,
                          bool in_integers) {
   const Value* input = site.node.input(0);
-  const Tensor weights = in_integers ? site.integers->weights : Planner::constant(site.node.input(1));
+  const Tensor weights =
+      in_integers ? site.integers->weights : Planner::constant(site.node.input(1));
   std::optional<Layer> layer = weights ? layer_of(site, weights, in_integers) : std::nullopt;
   if (!layer) return false;
   const Storage storage = in_integers ? signed_codes(*site.integers) : Storage{input->type.dtype};
   const Convolution& window = layer->window;
-  const bool is_padded = window.pads_begin != std::array<int64_t, 2>{} || window.pads_end != window.pads_begin;
+  const bool is_padded =
+      window.pads_begin != std::array<int64_t, 2>{} || window.pads_end != window.pads_begin;
   if (!site.transposed && site.groups == 1 && site.x[1] <= kStemChannels) {
     fold_strides_into_channels(*layer);
   }
@@ -173,15 +182,19 @@ void convolve_directly(Planner& planner, const Site& site, const Epilogue& epilo
   const bool is_tuned = weights && is_depthwise(node);
   const bool has_free_bias = node.input(2) != nullptr && !Planner::constant(node.input(2));
   if (!is_tuned || has_free_bias || (epilogue.residual && epilogue.residual->lanes != x.lanes)) {
- x.lanes = {};
-}
+    x.lanes = {};
+  }
   const View y = planner.place(epilogue.result, channels_last(site.y.size()), x.lanes);
   if (!y.lanes) x.lanes = {};
   if (is_tuned) {
     kernel.groups = y.widened().shape()[1];
-    kernel.weights = Filter{weights, Layout::row_major(site.weights)}.upload_taps(planner, kernel.groups).array();
+    kernel.weights = Filter{weights, Layout::row_major(site.weights)}
+                         .upload_taps(planner, kernel.groups)
+                         .array();
   } else {
-    kernel.weights = (site.integers ? planner.upload(weights).as({DType::Int8, 1}) : planner.view(node.input(1))).array();
+    kernel.weights =
+        (site.integers ? planner.upload(weights).as({DType::Int8, 1}) : planner.view(node.input(1)))
+            .array();
   }
   kernel.x = x.widened().array();
   kernel.y = y.widened().array();
@@ -207,7 +220,8 @@ void plan_conv(Planner& planner, const Node& node) {
   const Site site = site_of(node);
   const Tensor bias = node.input(2) != nullptr ? Planner::constant(node.input(2)) : Tensor();
   if (node.input(2) != nullptr && !bias) return convolve_directly(planner, site, {node.output()});
-  const Epilogue epilogue = Epilogue::absorb(planner, node, 1, bias ? read_as<float>(bias) : Floats());
+  const Epilogue epilogue =
+      Epilogue::absorb(planner, node, 1, bias ? read_as<float>(bias) : Floats());
   if (site.axes.size() <= 2 && !is_depthwise(node)) {
     if (site.integers && convolve_by_library(planner, site, epilogue, true)) return;
     if (convolve_by_library(planner, site, epilogue, false)) return;

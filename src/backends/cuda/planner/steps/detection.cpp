@@ -22,8 +22,8 @@ void plan_grid_sample(Planner& planner, const Node& node) {
 
 void plan_roi_align(Planner& planner, const Node& node) {
   const RoiAlign& op = *node.op.as<RoiAlign>();
-  planner.add(AlignRegions{planner.image(node.input(0)).array(), planner.view(node.input(1)).array(),
-                           planner.view(node.input(2)).array(),
+  planner.add(AlignRegions{planner.image(node.input(0)).array(),
+                           planner.view(node.input(1)).array(), planner.view(node.input(2)).array(),
                            planner.place(node.output(), channels_last(4)).array(),
                            op.mode == RoiAlign::Max, op.coordinates == RoiAlign::HalfPixel,
                            static_cast<int>(op.sampling_ratio), op.spatial_scale});
@@ -33,11 +33,17 @@ void plan_border_align(Planner& planner, const Node& node) {
   const Storage storage{node.output()->type.dtype};
   const auto plain = [&](const Value* value) {
     const View view = planner.view(value);
-    return (view.storage == storage ? view : planner.arranged(value, {storage, view.layout.order(), false})).array();
+    return (view.storage == storage
+                ? view
+                : planner.arranged(value, {storage, view.layout.order(), false}))
+        .array();
   };
   const View y = planner.allocate(storage, node.output()->type.shape(), iota(4));
   planner.bind(node.output(), y);
-  planner.add(AlignBorders{plain(node.input(0)), plain(node.input(1)), y.array(), {},
+  planner.add(AlignBorders{plain(node.input(0)),
+                           plain(node.input(1)),
+                           y.array(),
+                           {},
                            static_cast<int>(node.op.as<BorderAlign>()->pool_size)});
 }
 
@@ -53,8 +59,13 @@ void plan_top_k(Planner& planner, const Node& node) {
     planner.bind(node.outputs[i], y);
     return y.raw().array();
   };
-  SelectTop kernel{x.raw().array(), result(0, x.storage), result(1, {DType::Int64}), {},
-                   static_cast<int>(axis), shape[axis], op.largest};
+  SelectTop kernel{x.raw().array(),
+                   result(0, x.storage),
+                   result(1, {DType::Int64}),
+                   {},
+                   static_cast<int>(axis),
+                   shape[axis],
+                   op.largest};
   kernel.scratch = planner.scratch(kernel.scratch_bytes());
   planner.add(kernel);
 }

@@ -82,7 +82,8 @@ void plan_cast(Planner& planner, const Node& node) {
                  chain(planner, {Function::Identity, y->type.dtype}, y->type.shape(), {x}));
   }
   const Storage half{y->type.dtype != DType::Float32 ? y->type.dtype : x->type.dtype};
-  if (planner.pending(x) == nullptr && (half != Storage{y->type.dtype} || planner.loose(x).storage == half)) {
+  if (planner.pending(x) == nullptr &&
+      (half != Storage{y->type.dtype} || planner.loose(x).storage == half)) {
     return planner.bind(y, planner.loose(x));
   }
   leave(planner, node, y, rounded(planner, x, half));
@@ -106,17 +107,18 @@ void plan_quantize(Planner& planner, const Node& node, Storage codes) {
 
 void plan_by_slices(Planner& planner, const Node& node) {
   const auto* quantize = node.op.as<Quantize>();
-  const int64_t axis = (quantize != nullptr ? quantize->granularity
-                                            : node.op.as<Dequantize>()->granularity).axis;
+  const int64_t axis =
+      (quantize != nullptr ? quantize->granularity : node.op.as<Dequantize>()->granularity).axis;
   const TensorType& type = node.output()->type;
   const auto parameter = [&](const Value* value) -> Formula {
     if (value == nullptr) return Formula::number(0, DType::Float32);
     const bool is_list = element_count(value->type.shape()) > 1;
     return along(planner.view(value), is_list ? normalize_axis(axis, type.rank()) : 0, type.rank());
   };
-  leave(planner, node, node.output(),
-        chain(planner, {quantize != nullptr ? Function::Quantize : Function::Dequantize, type.dtype},
-              type.shape(), {node.input(0)}, {parameter(node.input(1)), parameter(node.input(2))}));
+  leave(
+      planner, node, node.output(),
+      chain(planner, {quantize != nullptr ? Function::Quantize : Function::Dequantize, type.dtype},
+            type.shape(), {node.input(0)}, {parameter(node.input(1)), parameter(node.input(2))}));
 }
 
 }  // namespace

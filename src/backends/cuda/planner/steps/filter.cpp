@@ -31,7 +31,8 @@ Filter over_blocks(const Filter& filter, int64_t inputs) {
 }
 
 Tensor packed(const Filter& given, const Layout& whole, size_t output_axis) {
-  const Filter filter = given.block[0] * given.block[1] > 1 ? over_blocks(given, whole.shape[1]) : given;
+  const Filter filter =
+      given.block[0] * given.block[1] > 1 ? over_blocks(given, whole.shape[1]) : given;
   Tensor result = embedded(filter.source, filter.layout, whole, Ints(4));
   const int64_t outputs = filter.layout.shape[output_axis];
   for (int64_t extra = outputs; extra < whole.shape[output_axis]; ++extra) {
@@ -43,10 +44,11 @@ Tensor packed(const Filter& given, const Layout& whole, size_t output_axis) {
 
 View upload_as(Planner& planner, const Filter& filter, DType dtype, const Layout& whole,
                size_t output_axis) {
-  const std::string format = text(
-      "{} at {} in blocks {} from {}, as {} {} at {} with outputs on {}", filter.layout.shape,
-      filter.layout.strides, Ints(filter.block.begin(), filter.block.end()),
-      Ints(filter.shift.begin(), filter.shift.end()), dtype, whole.shape, whole.strides, output_axis);
+  const std::string format =
+      text("{} at {} in blocks {} from {}, as {} {} at {} with outputs on {}", filter.layout.shape,
+           filter.layout.strides, Ints(filter.block.begin(), filter.block.end()),
+           Ints(filter.shift.begin(), filter.shift.end()), dtype, whole.shape, whole.strides,
+           output_axis);
   const auto pack = [=] { return packed(filter, whole, output_axis).cast(dtype); };
   return planner.upload({filter.source, format, pack}, {dtype}, whole);
 }

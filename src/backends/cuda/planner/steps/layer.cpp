@@ -52,7 +52,9 @@ bool makes_ties(float factor) {
 std::optional<Ending> in_codes(Ending ending, Storage codes) {
   const auto bounds = bounds_of(ending.activation);
   if (!bounds || !codes.is_coded() || codes.dtype != DType::Int8) return std::nullopt;
-  const auto code = [&](float real) { return static_cast<float>(double{real} / codes.step + codes.zero); };
+  const auto code = [&](float real) {
+    return static_cast<float>(double{real} / codes.step + codes.zero);
+  };
   for (float& factor : ending.scale) factor /= codes.step;
   // An odd zero point, added before the rounding, would send ties the other way.
   if (codes.zero % 2 != 0 && std::ranges::any_of(ending.scale, makes_ties)) return std::nullopt;
@@ -60,18 +62,23 @@ std::optional<Ending> in_codes(Ending ending, Storage codes) {
   std::ranges::transform(ending.bias, ending.bias.begin(), code);
   ending.residual_scale /= codes.step;
   const auto rounded = [&](float real) {
-    return std::clamp(std::rint(real / codes.step) + static_cast<float>(codes.zero), -128.0F, 127.0F);
+    return std::clamp(std::rint(real / codes.step) + static_cast<float>(codes.zero), -128.0F,
+                      127.0F);
   };
   const float low = rounded(bounds->first), high = rounded(bounds->second);
-  ending.activation = high < 127 || (low != 0 && low > -128) ? clamp_to(low, high)
-                                                             : clamp_to(low == 0 ? 0 : -HUGE_VALF, HUGE_VALF);
+  ending.activation = high < 127 || (low != 0 && low > -128)
+                          ? clamp_to(low, high)
+                          : clamp_to(low == 0 ? 0 : -HUGE_VALF, HUGE_VALF);
   return ending;
 }
 
 class Forms {
  public:
   Forms(Planner& planner, const Layer& layer, const Epilogue& epilogue)
-      : planner_(planner), layer_(layer), result_(epilogue.result), axis_(layer.order.back()),
+      : planner_(planner),
+        layer_(layer),
+        result_(epilogue.result),
+        axis_(layer.order.back()),
         whole_{{}, epilogue.bias, epilogue.residual, 1, epilogue.activation} {
     if (whole_.residual && whole_.residual->shape() != layer.shape) {
       whole_.residual = whole_.residual->with(whole_.residual->layout.split_into(layer.shape));
@@ -112,7 +119,8 @@ class Forms {
     const int zero = layer_.x.storage.zero;
     const Layout& weights = layer_.filter.layout;
     const std::vector<int8_t> codes =
-        zero != 0 ? read_as<int8_t>(gather_strided(product.weights, weights)) : std::vector<int8_t>();
+        zero != 0 ? read_as<int8_t>(gather_strided(product.weights, weights))
+                  : std::vector<int8_t>();
     const int64_t depth = weights.size() / weights.shape[0];
     if (zero != 0) whole_.bias.resize(product.steps.size());
     for (size_t c = 0; c < product.steps.size(); ++c) {
@@ -123,7 +131,9 @@ class Forms {
     }
   }
 
-  Lanes lanes() const { return channels_ > layer_.shape[axis_] ? Lanes{axis_, channels_} : Lanes{}; }
+  Lanes lanes() const {
+    return channels_ > layer_.shape[axis_] ? Lanes{axis_, channels_} : Lanes{};
+  }
 
   // Whether the view has the result's lanes, and lies as a library wants it.
   bool is_alike(const View& view, Storage storage, bool spaced) const {
@@ -131,7 +141,9 @@ class Forms {
            planner_.fits(view, {storage, layer_.order, layer_.window.groups == 1, spaced});
   }
 
-  View allocate(Storage storage) { return planner_.allocate(storage, layer_.shape, layer_.order, lanes()); }
+  View allocate(Storage storage) {
+    return planner_.allocate(storage, layer_.shape, layer_.order, lanes());
+  }
 
   Formula by_channel(const Floats& list) {
     const View row = upload_by_channel(planner_, list, channels_);
@@ -148,7 +160,8 @@ class Forms {
     if (depth <= Bias && !scale.empty() && !bias.empty()) {
       rest = rest.then(Function::MulAdd, {by_channel(scale), by_channel(bias)});
     } else if (depth <= Bias && !(scale.empty() && bias.empty())) {
-      rest = rest.then(bias.empty() ? Function::Mul : Function::Add, {by_channel(bias.empty() ? scale : bias)});
+      rest = rest.then(bias.empty() ? Function::Mul : Function::Add,
+                       {by_channel(bias.empty() ? scale : bias)});
     }
     if (depth <= Residual && residual) rest = rest.then(Function::Add, {*residual});
     rest = rest.then(activation);
@@ -181,13 +194,15 @@ class Forms {
     const auto bounds = bounds_of(whole_.activation);
     Product call{.a = rows(layer_.x, layer_.pitch, layer_.image[1]),
                  .b = layer_.filter.upload_matrix(planner_, layer_.image[1], channels_).array(),
-                 .relu = (depth == Activated || (depth == Bias && !residual)) && bounds && bounds->first == 0,
+                 .relu = (depth == Activated || (depth == Bias && !residual)) && bounds &&
+                         bounds->first == 0,
                  .tf32 = planner_.options().tf32};
     if (depth >= Bias && !whole_.bias.empty()) {
       call.bias = upload_by_channel(planner_, whole_.bias, channels_, storage.dtype).array();
     }
     if (depth >= Residual && residual) call.residual = result_rows(*residual);
-    const Activation left = call.relu && bounds->second == HUGE_VALF ? Activation{} : whole_.activation;
+    const Activation left =
+        call.relu && bounds->second == HUGE_VALF ? Activation{} : whole_.activation;
     View y = allocate(storage);
     if (depth == Activated && left.function == Function::Identity && !lanes() &&
         layer_.shape == result_->type.shape()) {
@@ -212,7 +227,8 @@ class Forms {
     if (depth < Activated) ending.activation = {};
     if (depth < Residual) ending.residual.reset();
     if (depth < Bias) ending = {};
-    if (!cudnn_has(ending.activation) || (layer_.window.transposed && depth != Sums)) return std::nullopt;
+    if (!cudnn_has(ending.activation) || (layer_.window.transposed && depth != Sums))
+      return std::nullopt;
     if (ending.residual) {
       const Storage own = ending.residual->storage;
       const bool is_coded = is_integer && own.is_coded() && own.dtype == DType::Int8;
@@ -232,20 +248,25 @@ class Forms {
     }
     const View y = allocate(storage);
     return form(convolution(ending, y), y,
-                rest_from(static_cast<Depth>(depth + 1), y, depth < Activated ? whole_.activation : Activation{}));
+                rest_from(static_cast<Depth>(depth + 1), y,
+                          depth < Activated ? whole_.activation : Activation{}));
   }
 
   Convolution convolution(const Ending& ending, const View& y) {
     const Shape shape{layer_.image[0], channels_, layer_.size[0], layer_.size[1]};
     const auto per_channel = [&](const Floats& list) {
       const DType dtype = layer_.integers != nullptr ? DType::Float32 : y.storage.dtype;
-      return list.empty() ? Array{}
-                          : image(upload_by_channel(planner_, list, channels_, dtype), {1, channels_, 1, 1});
+      return list.empty()
+                 ? Array{}
+                 : image(upload_by_channel(planner_, list, channels_, dtype), {1, channels_, 1, 1});
     };
     Convolution call = layer_.window;
     call.x = image(layer_.x, layer_.image);
-    call.weights = (call.transposed ? layer_.filter.upload(planner_, layer_.image[1], channels_ / call.groups, 1)
-                                    : layer_.filter.upload(planner_, channels_, layer_.image[1] / call.groups)).array();
+    call.weights =
+        (call.transposed
+             ? layer_.filter.upload(planner_, layer_.image[1], channels_ / call.groups, 1)
+             : layer_.filter.upload(planner_, channels_, layer_.image[1] / call.groups))
+            .array();
     call.y = image(y, shape);
     call.scale = per_channel(ending.scale);
     call.bias = per_channel(ending.bias);

@@ -11,7 +11,9 @@
 namespace ferrule::cuda {
 namespace {
 
-View reshaped(const View& view, const Shape& shape) { return view.with(view.layout.split_into(shape)); }
+View reshaped(const View& view, const Shape& shape) {
+  return view.with(view.layout.split_into(shape));
+}
 
 View transposed(const View& view) {
   return view.with(view.layout.permuted(swap_last_axes(view.layout.rank())));
@@ -61,13 +63,16 @@ void plan_linear(Planner& planner, const Node& node) {
   const Shape sizes = node.input(1)->type.shape();
   const Shape shape = node.output()->type.shape();
   // As [outputs, inputs].
-  const Layout matrix = Layout::row_major(sizes).permuted(gemm != nullptr && gemm->transpose_b ? Ints{0, 1} : Ints{1, 0});
-  const Floats bias = node.input(2) != nullptr ? read_as<float>(Planner::constant(node.input(2))) : Floats();
+  const Layout matrix = Layout::row_major(sizes).permuted(
+      gemm != nullptr && gemm->transpose_b ? Ints{0, 1} : Ints{1, 0});
+  const Floats bias =
+      node.input(2) != nullptr ? read_as<float>(Planner::constant(node.input(2))) : Floats();
   const Epilogue epilogue = Epilogue::absorb(planner, node, shape.size() - 1, bias);
   const double flops = 2.0 * static_cast<double>(element_count(shape) * matrix.shape[1]);
   const std::optional<Int8Product> integers = integer_product(node);
   const auto by_library = [&](const Tensor& weights, Storage storage, const Int8Product* codes) {
-    const Layout taps{{matrix.shape[0], matrix.shape[1], 1, 1}, {matrix.strides[0], matrix.strides[1], 1, 1}};
+    const Layout taps{{matrix.shape[0], matrix.shape[1], 1, 1},
+                      {matrix.strides[0], matrix.strides[1], 1, 1}};
     Layer layer{.x = {}, .filter = {weights, taps}, .integers = codes, .flops = flops};
     take_rows(planner, node.input(0), storage, layer);
     return call_library(planner, layer, epilogue);
@@ -81,15 +86,16 @@ void plan_linear(Planner& planner, const Node& node) {
     y = reshaped(y, {1, matrix.shape[0]});
   }
   const View b = transposed(planner.view(node.input(1)).with(matrix));
-  planner.add(DirectProduct{a.array(), with_leading(b, leading_axes(y.shape())).array(), y.array(), 1,
-                            epilogue.finish(planner, y, y.layout.rank() - 1, {})},
+  planner.add(DirectProduct{a.array(), with_leading(b, leading_axes(y.shape())).array(), y.array(),
+                            1, epilogue.finish(planner, y, y.layout.rank() - 1, {})},
               flops);
 }
 
 // As [batch, rows, columns], with strides that cuBLASLt takes.
 std::optional<View> as_matrices(const Planner& planner, const View& view) {
   const int64_t rows = view.shape().end()[-2], columns = view.shape().back();
-  std::optional<Layout> layout = view.layout.reshaped({view.layout.size() / rows / columns, rows, columns});
+  std::optional<Layout> layout =
+      view.layout.reshaped({view.layout.size() / rows / columns, rows, columns});
   if (!layout || !planner.is_addressable(view) || layout->strides[0] < 0) return std::nullopt;
   for (const Ints& order : {Ints{1, 2}, Ints{2, 1}}) {
     if (const auto pitch = row_pitch(layout->sliced(0, 0, 1), {0, order[0], order[1]})) {
@@ -107,16 +113,26 @@ void multiply(Planner& planner, const View& a, const View& b, const View& y, Sto
               float alpha = 1) {
   const Shape leading = leading_axes(y.shape());
   const auto factor = [&](const View& given) {
-    const auto as_given = given.storage == storage ? as_matrices(planner, with_leading(given, leading)) : std::nullopt;
+    const auto as_given = given.storage == storage
+                              ? as_matrices(planner, with_leading(given, leading))
+                              : std::nullopt;
     if (as_given) return as_given->array();
-    const auto copied = as_matrices(planner, with_leading(dense_copy(planner, given, storage), leading));
-    return (copied ? copied : as_matrices(planner, dense_copy(planner, with_leading(given, leading), storage)))->array();
+    const auto copied =
+        as_matrices(planner, with_leading(dense_copy(planner, given, storage), leading));
+    return (copied
+                ? copied
+                : as_matrices(planner, dense_copy(planner, with_leading(given, leading), storage)))
+        ->array();
   };
   const double flops = 2.0 * static_cast<double>(y.layout.size() * a.shape().back());
-  const Product call{.a = factor(a), .b = factor(b), .y = as_matrices(planner, y)->array(), .alpha = alpha,
+  const Product call{.a = factor(a),
+                     .b = factor(b),
+                     .y = as_matrices(planner, y)->array(),
+                     .alpha = alpha,
                      .tf32 = planner.options().tf32};
   if (planner.time(call)) return planner.add(call, flops);
-  planner.add(DirectProduct{with_leading(a, leading).array(), with_leading(b, leading).array(), y.array(), alpha},
+  planner.add(DirectProduct{with_leading(a, leading).array(), with_leading(b, leading).array(),
+                            y.array(), alpha},
               flops);
 }
 
@@ -128,13 +144,16 @@ Shape by_heads(const Shape& leading, const Shape& matrices) {
 
 // The same, with strides that cuDNN takes.
 std::optional<Array> as_heads(const Planner& planner, const View& view) {
-  std::optional<Layout> layout = view.layout.reshaped(by_heads(leading_axes(view.shape()), view.shape()));
+  std::optional<Layout> layout =
+      view.layout.reshaped(by_heads(leading_axes(view.shape()), view.shape()));
   if (!layout || !planner.is_addressable(view) || layout->strides[3] != 1) return std::nullopt;
   int64_t extent = 0;
-  for (size_t i = 0; i < 4; ++i) extent = std::max(extent, layout->shape[i] > 1 ? layout->shape[i] * layout->strides[i] : 0);
+  for (size_t i = 0; i < 4; ++i)
+    extent = std::max(extent, layout->shape[i] > 1 ? layout->shape[i] * layout->strides[i] : 0);
   for (size_t i = 0; i < 3; ++i) {
     if (layout->shape[i] == 1) layout->strides[i] = extent;
-    if (layout->strides[i] <= 0 || layout->strides[i] % view.storage.vector() != 0) return std::nullopt;
+    if (layout->strides[i] <= 0 || layout->strides[i] % view.storage.vector() != 0)
+      return std::nullopt;
   }
   return view.with(*layout).array();
 }
@@ -171,9 +190,11 @@ bool fuse_attention(Planner& planner, const Node& node, const Shape& scores) {
   Ints order = iota(shape.size());
   if (order.size() > 2) std::swap(order.end()[-2], order.end()[-3]);
   const View y = planner.allocate(storage, shape, order);
-  Attention call{operand(0), operand(1), operand(2), *as_heads(planner, y), {},
-                 node.op.as<MultiHeadAttention>()->scale};
-  if (node.input(3) != nullptr) call.mask = dense_mask(planner, planner.view(node.input(3)), scores, storage);
+  Attention call{operand(0), operand(1),
+                 operand(2), *as_heads(planner, y),
+                 {},         node.op.as<MultiHeadAttention>()->scale};
+  if (node.input(3) != nullptr)
+    call.mask = dense_mask(planner, planner.view(node.input(3)), scores, storage);
   if (!planner.time(call)) return false;
   planner.add(call, 2.0 * static_cast<double>(element_count(scores) * (depth + shape.back())));
   planner.bind(node.output(), y);

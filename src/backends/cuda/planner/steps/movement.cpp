@@ -61,9 +61,11 @@ void add_resampling(Planner& planner, const Value* result, View x, const Samplin
       Ints indices = sampling.index;
       for (const int64_t output : sampling.outside) indices[output * sampling.taps] = -1;
       Resample::Axis& own = kernel.axes[i - first];
-      own = {static_cast<int>(axis), planner.upload(Tensor::of(table, indices).cast(DType::Int32)).array()};
+      own = {static_cast<int>(axis),
+             planner.upload(Tensor::of(table, indices).cast(DType::Int32)).array()};
       if (blends) {
-        own.weights = planner.upload(Tensor::of(table, sampling.weight).cast(DType::Float32)).array();
+        own.weights =
+            planner.upload(Tensor::of(table, sampling.weight).cast(DType::Float32)).array();
       }
       shape[axis] = sampling.size();
     }
@@ -105,7 +107,9 @@ void plan_concat(Planner& planner, const Node& node) {
   const size_t axis = normalize_axis(node.op.as<Concat>()->axis, joined->type.rank());
   std::optional<View> whole = planner.reserved(joined);
   if (!whole) {
-    const auto size = [](const Value* x) { return x->constant ? 0 : element_count(x->type.shape()); };
+    const auto size = [](const Value* x) {
+      return x->constant ? 0 : element_count(x->type.shape());
+    };
     const Ints order = planner.operand(std::ranges::max(node.inputs, {}, size)).order();
     // Computing that input may have reserved it.
     whole = planner.reserved(joined);
@@ -179,7 +183,8 @@ void plan_pad(Planner& planner, const Node& node) {
   Samplings samplings;
   for (size_t axis = 0; axis < rank; ++axis) {
     if (amounts[axis] == 0 && amounts[rank + axis] == 0) continue;
-    samplings.emplace_back(axis, Sampling{1, op.sources(x.shape()[axis], amounts[axis], amounts[rank + axis])});
+    samplings.emplace_back(
+        axis, Sampling{1, op.sources(x.shape()[axis], amounts[axis], amounts[rank + axis])});
   }
   add_resampling(planner, node.output(), x, samplings, false);
 }

@@ -64,9 +64,10 @@ bool norm_takes_sum(Planner& planner, const Node& node, NormalizeRows& kernel, I
 
 void plan_pool(Planner& planner, const Node& node) {
   const auto* adaptive = node.op.as<AdaptivePool>();
-  const Pool op = adaptive == nullptr ? *node.op.as<Pool>()
-                                      : Pool{adaptive->kind == AdaptivePool::Max ? Pool::Max : Pool::Average,
-                                             adaptive->is_global()};
+  const Pool op = adaptive == nullptr
+                      ? *node.op.as<Pool>()
+                      : Pool{adaptive->kind == AdaptivePool::Max ? Pool::Max : Pool::Average,
+                             adaptive->is_global()};
   const Shape shape = node.input(0)->type.shape();
   if (op.global && op.kind != Pool::Lp) {
     const Ints all = iota(shape.size());
@@ -75,8 +76,11 @@ void plan_pool(Planner& planner, const Node& node) {
   }
   const View x = planner.image(node.input(0));
   const View y = planner.place(node.output(), channels_last(shape.size()), x.lanes);
-  Pooling kernel{(y.lanes ? x.widened() : x).array(), y.widened().array(),
-                 static_cast<Pooling::Kind>(op.kind), adaptive != nullptr, op.count_include_pad,
+  Pooling kernel{(y.lanes ? x.widened() : x).array(),
+                 y.widened().array(),
+                 static_cast<Pooling::Kind>(op.kind),
+                 adaptive != nullptr,
+                 op.count_include_pad,
                  static_cast<int>(op.p)};
   if (adaptive == nullptr) std::ranges::transform(op.axes(shape), kernel.window, slide_of);
   planner.add(kernel);
@@ -109,7 +113,8 @@ void plan_layer_norm(Planner& planner, const Node& node) {
   const auto row = [&](const Value* value) {
     return value != nullptr ? flattened(planner, planner.view(value), 0).array() : Array{};
   };
-  NormalizeRows kernel{.scale = row(node.input(1)), .bias = row(node.input(2)), .epsilon = op.epsilon};
+  NormalizeRows kernel{
+      .scale = row(node.input(1)), .bias = row(node.input(2)), .epsilon = op.epsilon};
   Ints order;
   if (first + 1 < rank || !norm_takes_sum(planner, node, kernel, order)) {
     const View x = flattened(planner, planner.view(node.input(0)), first);
@@ -117,8 +122,9 @@ void plan_layer_norm(Planner& planner, const Node& node) {
     kernel.x = x.array();
   }
   const Shape shape(kernel.x.shape, kernel.x.shape + kernel.x.rank);
-  const View y = first + 1 == rank ? planner.place(node.output(), order)
-                                   : planner.allocate(demanded_storage(node.output()), shape, order);
+  const View y = first + 1 == rank
+                     ? planner.place(node.output(), order)
+                     : planner.allocate(demanded_storage(node.output()), shape, order);
   planner.bind(node.output(), y);
   kernel.y = y.array();
   planner.add(kernel);
@@ -131,8 +137,14 @@ void plan_group_norm(Planner& planner, const Node& node) {
   const Activation activation = absorb_activation(planner, result);
   const View y = planner.allocate(demanded_storage(result), x.shape(), channels_last(3));
   planner.bind(result, y);
-  NormalizeGroups kernel{x.array(), planner.view(node.input(1)).array(), planner.view(node.input(2)).array(),
-                         y.array(), {}, op.groups.value_or(x.shape()[1]), op.epsilon, activation};
+  NormalizeGroups kernel{x.array(),
+                         planner.view(node.input(1)).array(),
+                         planner.view(node.input(2)).array(),
+                         y.array(),
+                         {},
+                         op.groups.value_or(x.shape()[1]),
+                         op.epsilon,
+                         activation};
   kernel.scratch = planner.scratch(kernel.scratch_bytes());
   planner.add(kernel);
 }
