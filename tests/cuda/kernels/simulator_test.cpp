@@ -7,7 +7,7 @@
 #include "backends/cuda/kernels/support/lanes.cuh"
 #include "ferrule/error.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 std::string complaint_about(void (*kernel)(char*), const Grid& grid = {1, 64, 64}) {
@@ -98,4 +98,4 @@ TEST(CudaIndexing, WalksPastFourBillionElements) {
 }
 
 }  // namespace
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -10,14 +10,14 @@
 
 #include "fiber.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // What a block may have without asking for more, and a margin. The kernels declare it.
 constexpr size_t kMostSharedBytes = size_t{48} * 1024;
 constexpr size_t kMargin = 256;
 alignas(16) unsigned char shared_memory[kMostSharedBytes + kMargin];
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels
 
 namespace ferrule::simulator {
 
@@ -163,14 +163,14 @@ const char* Scheduler::run(unsigned blocks, unsigned threads, std::span<unsigned
 const char* run(unsigned blocks, unsigned threads, size_t shared_bytes,
                 const std::function<void()>& body) {
   if (blocks < 1 || blocks > INT32_MAX || threads < 1 || threads > kMostThreads ||
-      shared_bytes > cuda::kMostSharedBytes) {
+      shared_bytes > cuda::kernels::kMostSharedBytes) {
     return "invalid configuration argument";
   }
   static std::mutex turns;
   const std::scoped_lock lock(turns);
-  const std::span all(cuda::shared_memory);
+  const std::span all(cuda::kernels::shared_memory);
   const std::span beyond = all.subspan(shared_bytes);
-  const std::span margin = beyond.first(cuda::kMargin);
+  const std::span margin = beyond.first(cuda::kernels::kMargin);
   std::ranges::fill(margin, kPoison);
   ASAN_POISON_MEMORY_REGION(beyond.data(), beyond.size());
   const char* complaint = scheduler.run(blocks, threads, all.first(shared_bytes), body);

@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/support/bilinear.cuh"
 #include "backends/cuda/kernels/support/image.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 // Going forward, a thread works out each position once for this many channels.
@@ -168,4 +168,4 @@ void enqueue_gradient(const AlignBorders& align, const Queue& queue) {
                 queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

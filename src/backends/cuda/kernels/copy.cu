@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/number.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct MoveJob {
@@ -227,4 +227,4 @@ void enqueue(const Copy& copy, const Queue& queue) {
         {y.size(), Operand::of(x, axes), Operand::of(y, axes), lanes}, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

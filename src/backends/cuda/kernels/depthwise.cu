@@ -7,7 +7,7 @@
 #include "backends/cuda/kernels/support/image.cuh"
 #include "backends/cuda/kernels/support/packed.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 // Positions and offsets within one image have 32 bits.
@@ -288,4 +288,4 @@ bool enqueue_depthwise(const DirectConvolution& conv, const Queue& queue) {
   return true;
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

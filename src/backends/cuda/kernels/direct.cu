@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/support/ending.cuh"
 #include "backends/cuda/kernels/support/image.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 // The sum of `length` products, each factor `pitch` after the last.
@@ -154,4 +154,4 @@ void enqueue(const DirectProduct& product, const Queue& queue) {
         queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

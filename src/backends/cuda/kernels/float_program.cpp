@@ -6,7 +6,7 @@
 
 #include "backends/cuda/kernels/support/storage.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 using enum Function;
@@ -185,4 +185,4 @@ ShortChain ShortChain::of(const Map& map) {
   return chain;
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

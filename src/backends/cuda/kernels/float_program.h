@@ -3,7 +3,7 @@
 
 #include "backends/cuda/kernels/arguments.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // Registers cannot be indexed at run time, so the machine has just three: a, b and c. Each step
 // fills b. A function then replaces a. A result that is needed later is saved in shared memory.
@@ -49,4 +49,4 @@ struct ShortChain {
   Activation activation{};
 };
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/image.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct GridJob {
@@ -112,4 +112,4 @@ void enqueue(const SampleGrid& sample, const Queue& queue) {
   start(lanes > 1 ? sample_grid<kLanes> : sample_grid<1>, Grid::over(job.places.count), job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 #include "backends/cuda/kernels/support/lanes.cuh"
 #include "backends/cuda/kernels/support/runs.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 // Of some numbers: their mean, and the sum of their squared distances from it. Unlike plain sums
@@ -138,4 +138,4 @@ void enqueue(const NormalizeGroups& norm, const Queue& queue) {
           queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -4,7 +4,7 @@
 namespace ferrule::cuda {
 
 void launch(const Kernel& kernel, const Queue& queue) {
-  std::visit([&](const auto& arguments) { enqueue(arguments, queue); }, kernel);
+  std::visit([&](const auto& arguments) { kernels::enqueue(arguments, queue); }, kernel);
 }
 
 }  // namespace ferrule::cuda

@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/arguments.h"
 #include "backends/cuda/kernels/queue.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 void enqueue(const Map& map, const Queue& queue);
 void enqueue(const Copy& copy, const Queue& queue);
@@ -32,4 +32,4 @@ void enqueue_in_numbers(const Map& map, const Queue& queue);
 // the results' gradient. Sums are made by atomic additions, whose order varies.
 void enqueue_gradient(const AlignBorders& align, const Queue& queue);
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/lines.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct RowsJob {
@@ -101,4 +101,4 @@ void enqueue(const NormalizeRows& norm, const Queue& queue) {
         queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

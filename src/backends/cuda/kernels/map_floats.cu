@@ -3,7 +3,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/formulas.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct ShortChainJob {
@@ -152,4 +152,4 @@ void enqueue(const Map& map, const Queue& queue) {
   if (!enqueue_in_floats(map, queue)) enqueue_in_numbers(map, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

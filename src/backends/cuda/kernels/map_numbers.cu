@@ -6,7 +6,7 @@
 #include "backends/cuda/kernels/support/formulas.cuh"
 #include "backends/cuda/kernels/support/number.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 constexpr int kValues = Map::kMaxInputs + Map::kMaxInstructions;
@@ -177,4 +177,4 @@ void enqueue_in_numbers(const Map& map, const Queue& queue) {
   start(run_numbers, grid, job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

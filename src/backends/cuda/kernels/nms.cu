@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/support/image.cuh"
 #include "backends/cuda/kernels/support/sorting.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 // Candidates are judged this many at a time, one by each thread.
@@ -174,4 +174,4 @@ void enqueue(const Suppress& nms, const Queue& queue) {
   start(write_kept_rows, {std::max<int64_t>(lists, 1), kWarp}, job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

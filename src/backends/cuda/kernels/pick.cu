@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/number.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct PickJob {
@@ -59,4 +59,4 @@ void enqueue(const Pick& pick, const Queue& queue) {
   start(pick_units, Grid::over(job.count / job.lanes), job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 #include "backends/cuda/kernels/support/image.cuh"
 #include "backends/cuda/kernels/support/packed.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct PoolJob {
@@ -152,4 +152,4 @@ void enqueue(const Pooling& pool, const Queue& queue) {
   start(kernel, Grid::over(job.places.count), job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 #include "backends/cuda/kernels/support/number.cuh"
 #include "backends/cuda/kernels/support/runs.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 using enum Reduction::Kind;
@@ -235,4 +235,4 @@ void enqueue(const Reduction& reduction, const Queue& queue) {
   start_reduction<RealRule>(job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/number.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct ResampleJob {
@@ -118,4 +118,4 @@ void enqueue(const Resample& resample, const Queue& queue) {
   start(kernel, Grid::over(job.count / job.lanes), job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/support/image.cuh"
 #include "backends/cuda/kernels/support/number.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct RegionsJob {
@@ -114,4 +114,4 @@ void enqueue(const AlignRegions& align, const Queue& queue) {
         queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

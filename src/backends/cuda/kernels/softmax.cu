@@ -2,7 +2,7 @@
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/lines.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 struct SoftmaxJob {
@@ -72,4 +72,4 @@ void enqueue(const SoftmaxLines& softmax, const Queue& queue) {
         queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/support/lines.cuh"
 #include "backends/cuda/kernels/support/sorting.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 namespace {
 
 constexpr int kDigits = 256;
@@ -136,4 +136,4 @@ void enqueue(const SelectTop& top, const Queue& queue) {
   start(select_top, {others.size_in(x), threads, sizeof(Selection) + room}, job, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

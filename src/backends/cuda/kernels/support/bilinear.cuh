@@ -4,7 +4,7 @@
 
 #include "backends/cuda/kernels/support/grid.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 struct Neighbours {
   FERRULE_DEVICE static Neighbours at(double position, int64_t size) {
@@ -23,4 +23,4 @@ struct Neighbours {
   double fraction;
 };
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

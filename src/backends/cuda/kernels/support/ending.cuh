@@ -4,7 +4,7 @@
 #include "backends/cuda/kernels/arguments.h"
 #include "backends/cuda/kernels/support/formulas.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 struct Ending {
   // The sum is one of products of a and b, whose codes were not multiplied by their steps.
@@ -56,4 +56,4 @@ struct Ending {
   Activation activation;
 };
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -6,7 +6,7 @@
 #include "backends/cuda/kernels/function.h"
 #include "backends/cuda/kernels/support/lanes.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 FERRULE_DEVICE float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
 FERRULE_DEVICE double sigmoid(double x) { return 1 / (1 + exp(-x)); }
@@ -145,4 +145,4 @@ FERRULE_DEVICE void activate(const Activation& activation, Lanes<L>& v) {
       activation.function, v, Lanes<L>::all(activation.alpha), Lanes<L>::all(activation.beta));
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -9,7 +9,7 @@
 // Everything is inlined, so that arrays of lanes stay in registers.
 #define FERRULE_DEVICE __device__ __forceinline__
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffffU;
@@ -117,4 +117,4 @@ FERRULE_DEVICE T minimum(T a, T b) {
   return b < a || b != b ? b : a;
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

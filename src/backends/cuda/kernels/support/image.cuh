@@ -6,7 +6,7 @@
 #include "backends/cuda/kernels/arguments.h"
 #include "backends/cuda/kernels/support/lanes.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // Kernels see three spatial axes. Those that an array lacks come first, with the size 1.
 inline constexpr int kSpatial = 3;
@@ -93,4 +93,4 @@ struct Slides {
   Slide along[kSpatial];
 };
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

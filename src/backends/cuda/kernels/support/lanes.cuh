@@ -14,7 +14,7 @@
 #define FERRULE_UNROLL _Pragma("unroll")
 #define FERRULE_EACH(i, count) FERRULE_UNROLL for (int i = 0; i < (count); ++i)
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 template <int L, class T = float>
 struct Lanes {
@@ -257,4 +257,4 @@ FERRULE_DEVICE Storage known_as(Storage storage) {
   return storage;
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

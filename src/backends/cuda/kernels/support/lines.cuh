@@ -3,7 +3,7 @@
 
 #include "backends/cuda/kernels/support/lanes.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 struct Line {
   FERRULE_DEVICE bool exists() const { return storage.data != nullptr; }
@@ -12,17 +12,17 @@ struct Line {
   // An absent line reads as zeros.
   template <int L>
   FERRULE_DEVICE Words<L> fetch(int64_t position) const {
-    return exists() ? cuda::fetch<L>(storage, offset(position)) : Words<L>::all(0);
+    return exists() ? kernels::fetch<L>(storage, offset(position)) : Words<L>::all(0);
   }
 
   template <int L>
   FERRULE_DEVICE Lanes<L> load(int64_t position) const {
-    return cuda::load<L>(storage, offset(position));
+    return kernels::load<L>(storage, offset(position));
   }
 
   template <int L>
   FERRULE_DEVICE void store(int64_t position, const Lanes<L>& v) const {
-    cuda::store(storage, offset(position), v);
+    kernels::store(storage, offset(position), v);
   }
 
   const Storage& storage;
@@ -88,4 +88,4 @@ struct Team {
   int size = 1;
 };
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/kernels/support/lanes.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 struct Number {
   enum Kind : uint8_t { Real, Signed, Unsigned };
@@ -112,4 +112,4 @@ FERRULE_DEVICE int64_t load_index(const Storage& storage, int64_t offset) {
                             : reinterpret_cast<const int64_t*>(storage.data)[offset];
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

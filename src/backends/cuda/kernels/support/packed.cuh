@@ -5,7 +5,7 @@
 
 #include "backends/cuda/kernels/support/lanes.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // Bytes count as unsigned.
 template <DType kType>
@@ -49,4 +49,4 @@ auto for_known_type(DType dtype, Choose choose) {
   return choose(std::integral_constant<DType, UInt8>());
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/kernels/support/grid.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // A block takes one part of each of `across` runs, with `along` threads for each.
 struct Runs {
@@ -73,4 +73,4 @@ void start_fold(const Fold& fold, const Queue& queue) {
   start(fold_runs<Fold>, fold.runs.template grid<typename Fold::State>(), fold, queue);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -4,7 +4,7 @@
 
 #include "backends/cuda/kernels/support/grid.cuh"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // So many entries are sorted in shared memory.
 inline constexpr int kSharedEntries = 4096;
@@ -49,4 +49,4 @@ FERRULE_DEVICE const uint64_t* sort_entries(uint64_t* entries, uint32_t count, u
   return entries;
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -6,7 +6,7 @@
 
 #include "core/elements.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 Storage Storage::of(const Array& array) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the card's addresses travel as numbers.
@@ -66,4 +66,4 @@ uint64_t repeated(uint64_t bits, DType dtype) {
   return bits;
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/kernels/support/walk.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 struct Storage {
   static Storage of(const Array& array);
@@ -49,4 +49,4 @@ float value_of(uint64_t bits, DType dtype);
 // Fills eight bytes with one element.
 uint64_t repeated(uint64_t bits, DType dtype);
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -6,7 +6,7 @@
 
 #include "core/check.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // Granlund and Montgomery's method: with 2^shift >= value, the quotient of n is
 // (n * magic / 2^64 + n) / 2^shift.
@@ -115,4 +115,4 @@ void require_arguments(bool condition, const char* complaint) {
   if (!condition) fail<Error>("a CUDA kernel cannot start: {}", complaint);
 }
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels

@@ -3,7 +3,7 @@
 
 #include "backends/cuda/kernels/array.h"
 
-namespace ferrule::cuda {
+namespace ferrule::cuda::kernels {
 
 // The elements that a thread takes at once, where the layouts allow more than one.
 inline constexpr int kLanes = 8;
@@ -69,4 +69,4 @@ int power_of_two(int64_t count, int most);
 // Throws an Error for arguments that no kernel takes.
 void require_arguments(bool condition, const char* complaint);
 
-}  // namespace ferrule::cuda
+}  // namespace ferrule::cuda::kernels
