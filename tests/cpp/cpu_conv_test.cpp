@@ -2,7 +2,9 @@
 #include <cmath>
 
 #include "harness.h"
+#include "ops/binary.h"
 #include "ops/conv.h"
+#include "ops/norm.h"
 #include "ops/pool.h"
 
 namespace ferrule::test {
@@ -45,7 +47,8 @@ void add_conv(Net& net, const Geometry& geometry, int64_t groups, int64_t inputs
   Value* weights =
       net.weights(filters, 1 / std::sqrt(static_cast<float>(product(filters, 1, filters.size()))));
   Value* bias = net.chance(0.7) ? net.weights({groups * outputs}) : nullptr;
-  net.output(net.epilogue(net.add(Conv{geometry.window, groups}, {net.factor(x), net.factor(weights), bias}), 1));
+  net.output(net.epilogue(
+      net.add(Conv{geometry.window, groups}, {net.factor(x), net.factor(weights), bias}), 1));
 }
 
 TEST(CpuConv, Dense) {
@@ -133,6 +136,33 @@ TEST(CpuConv, Chains) {
     net.output(x);
   };
   expect_tuned(check_against_reference(30, build), {"conv_chain"});
+}
+
+TEST(CpuConv, TakesTheNormOrGateAheadOfIt) {
+  const auto build = [](Net& net) {
+    const int64_t channels = 1 + net.channels();
+    const Shape shape{net.between(1, 3), channels, net.between(1, 40), net.between(1, 40)};
+    const auto constant = [&](const Shape& size) {
+      return net.graph.constant(net.random(size, 0.3F));
+    };
+    Value* x = net.input(shape);
+    if (net.chance(0.5)) {
+      Value* gate = net.input({shape[0], channels, 1, 1});
+      x = net.add(Binary{Binary::Mul}, net.chance(0.5) ? Values{x, gate} : Values{gate, x});
+    } else {
+      Value* variance = net.graph.constant(filled(DType::Float32, {channels}, 2));
+      x = net.activation(net.add(BatchNorm{}, {x, constant({channels}), constant({channels}),
+                                               constant({channels}), variance}));
+    }
+    const int64_t outputs = net.channels();
+    x = net.add(Conv{}, {x, constant({outputs, channels, 1, 1})});
+    if (net.chance(0.5))
+      x = net.add(Conv{{.pads = {1, 1, 1, 1}}, outputs}, {x, constant({outputs, 1, 3, 3})});
+    net.output(x);
+  };
+  const std::set<std::string> used = check_against_reference(60, build);
+  expect_tuned(used, {"conv", "conv_chain"});
+  EXPECT_FALSE(used.contains("arithmetic") || used.contains("batch_norm"));
 }
 
 TEST(CpuConv, Transposed) {

@@ -26,6 +26,14 @@ struct Heads {
     return Rows{frame.floats(start), row_stride}.from(0, offset_at(layout, head));
   }
 
+  // A head is a narrow slice of wide rows, which the hardware does not see coming.
+  void fetch(const Frame& frame, int64_t head, Span rows, int64_t columns) const {
+    const Rows matrix = of(frame, head);
+    for (int64_t row = rows.begin; row < rows.end && column_stride == 1; ++row) {
+      for (int64_t c = 0; c < columns; c += 16) __builtin_prefetch(matrix.from(row, c).data, 0, 2);
+    }
+  }
+
   Address start;
   Layout layout;
   int64_t row_stride = 0;
@@ -33,7 +41,8 @@ struct Heads {
 };
 
 struct Attention {
-  static constexpr int64_t kBlock = 48;
+  // Queries in a block: whole tiles, and all of a window of 7 x 7 or 8 x 8.
+  static constexpr int64_t kBlock = 66;
 
   Heads queries, keys, values, mask, y;
   int64_t heads, depth, length;
@@ -71,10 +80,17 @@ struct Attention {
       for (int64_t i = 0; i < blocks.count; ++i) {
         const int64_t first = own.begin + blocks[i].begin;
         const int64_t count = blocks[i].size();
+        // Each block fetches its share of the next head, a little ahead of each stage.
+        const int64_t next = (task + 1) / rows.count < heads ? (task + 1) / rows.count : head;
+        const Span share = Pieces{length, blocks.count}[i];
+        const int64_t width = weighing.columns_of(weighing.panel_count() - 1).end;
+        keys.fetch(frame, next, share, depth);
         scoring.multiply(evenly_spaced(table, queries.of(frame, head).from(first, 0), count),
                          packed_keys, {0, scoring.panel_count()}, 0, scores, {}, rest);
+        values.fetch(frame, next, share, width);
         frame.kernels.softmax(
             {scores, scores, mask.of(frame, head).from(first, 0), count, length, scale});
+        queries.fetch(frame, next, {first, first + count}, depth);
         weighing.multiply(evenly_spaced(table, scores, count), packed_values,
                           {0, weighing.panel_count()}, 0, y.of(frame, head).from(first, 0), {},
                           rest);

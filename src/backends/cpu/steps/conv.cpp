@@ -7,15 +7,23 @@
 namespace ferrule::cpu {
 namespace {
 
+// The convolution that alone uses `result`, if it needs nothing else that is computed.
+const Node* sole_conv(const Value* result) {
+  const Node* next = result->sole_user();
+  const auto is_weight = [](const Value* value) {
+    return value == nullptr || value->constant.size() > 0;
+  };
+  return next != nullptr && next->op.as<Conv>() != nullptr && is_float_image(*next) &&
+                 std::all_of(next->inputs.begin() + 1, next->inputs.end(), is_weight)
+             ? next
+             : nullptr;
+}
+
 // The convolution that alone uses `result`, if it should join the chain. It is then added to it.
 const Node* extend_chain(const Planner& planner, const Value* result,
                          std::vector<Convolution>& chain) {
-  const Node* next = result->sole_user();
-  const auto is_weight = [](const Value* value) { return value->constant.size() > 0; };
-  if (next == nullptr || next->op.as<Conv>() == nullptr ||
-      !std::all_of(next->inputs.begin() + 1, next->inputs.end(), is_weight)) {
-    return nullptr;
-  }
+  const Node* next = sole_conv(result);
+  if (next == nullptr) return nullptr;
   const Convolution& last = chain.back();
   chain.push_back(Convolution::of(
       planner, *next,
@@ -26,17 +34,10 @@ const Node* extend_chain(const Planner& planner, const Value* result,
   return nullptr;
 }
 
-bool plan_conv(Planner& planner, const Node& first) {
-  if (!is_float_image(first)) return false;
-  if (plan_integer_conv(planner, first)) return true;
+// A convolution that is not Winograd's, with those that follow it in a chain.
+void add_line_convs(Planner& planner, const Node& first, const Convolution& start) {
   const Ints order = channels_last(first.output()->type.rank());
-  std::vector<Convolution> chain{
-      Convolution::of(planner, first, Image::of(planner, first.input(0)))};
-  if (const int64_t tile = first.input(1)->constant ? winograd_tile_size(chain[0]) : 0) {
-    chain[0].destination = plan_destination(planner, first, order, bias_of(planner, first));
-    add_winograd_conv(planner, chain[0], first.input(1), tile);
-    return true;
-  }
+  std::vector<Convolution> chain{start};
   LineConvs stages;
   for (const Node* node = &first; node != nullptr;) {
     const Value* result = node->output();
@@ -56,12 +57,41 @@ bool plan_conv(Planner& planner, const Node& first) {
         stages[0]->name(), chain[0].flops(),
         [only = stages[0]](const Frame& frame) { only->run(frame); }, stages[0]->scratch_bytes());
   }
+}
+
+bool plan_conv(Planner& planner, const Node& node) {
+  if (!is_float_image(node)) return false;
+  if (plan_integer_conv(planner, node)) return true;
+  Convolution conv = Convolution::of(planner, node, Image::of(planner, node.input(0)));
+  if (const int64_t tile = node.input(1)->constant ? winograd_tile_size(conv) : 0) {
+    const Ints order = channels_last(node.output()->type.rank());
+    conv.destination = plan_destination(planner, node, order, bias_of(planner, node));
+    add_winograd_conv(planner, conv, node.input(1), tile);
+  } else {
+    add_line_convs(planner, node, conv);
+  }
   return true;
 }
 
 const PlannerRegistration kConv({"Conv"}, plan_conv);
 
 }  // namespace
+
+const Node* pointwise_user(const Value* result) {
+  const Node* node = sole_conv(result);
+  if (node == nullptr || result->type.dims[1] == 1) return nullptr;
+  const Conv& op = *node->op.as<Conv>();
+  const Window2d window(op.axes(result->type.shape(), node->input(1)->type.shape()));
+  return op.group == 1 && window.is_pointwise() ? node : nullptr;
+}
+
+void plan_with_prologue(Planner& planner, const Node& node, const Value* x,
+                        const Prologue& prologue) {
+  planner.absorb(node);
+  Convolution conv = Convolution::of(planner, node, Image::of(planner, x));
+  conv.prologue = prologue;
+  add_line_convs(planner, node, conv);
+}
 
 Convolution Convolution::of(const Planner& planner, const Node& node, const Image& x) {
   const Conv& op = *node.op.as<Conv>();

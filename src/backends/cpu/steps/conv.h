@@ -7,6 +7,21 @@
 
 namespace ferrule::cpu {
 
+// activation(x * factor + offset) by channel, which a pointwise convolution applies to each block
+// of its input as it takes it.
+struct Prologue {
+  // A row for each image.
+  Matrix factor{};
+  Address offset{};
+  Activation activation{};
+};
+
+// The convolution that alone uses `result`, if it can have a Prologue.
+const Node* pointwise_user(const Value* result);
+// Absorbs such a convolution, which then reads `x` through the prologue.
+void plan_with_prologue(Planner& planner, const Node& node, const Value* x,
+                        const Prologue& prologue);
+
 struct Convolution {
   // A Conv node over this input.
   static Convolution of(const Planner& planner, const Node& node, const Image& x);
@@ -16,16 +31,10 @@ struct Convolution {
   int64_t groups;
   int64_t outputs;
   Numbers numbers = Numbers::Float32;
+  std::optional<Prologue> prologue{};
   Destination destination{};
 
   bool is_depthwise() const { return groups == x.channels && groups == outputs; }
-  // Whether each output pixel comes from the input pixel in its place.
-  bool is_pointwise() const {
-    const auto keeps = [](const WindowAxis& axis) {
-      return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output;
-    };
-    return keeps(window.down) && keeps(window.across);
-  }
   // Whether its groups are so narrow that several make up a vector, and none straddles two.
   bool has_groups_within(int64_t lanes) const {
     const int64_t width = outputs / groups;

@@ -9,8 +9,10 @@ namespace ferrule::cpu {
 namespace {
 
 constexpr size_t kMostStages = 8;
-// A thread's share of a result stays in L2 anyway if it is smaller than this.
+// A result stays in L2 anyway if it is smaller than this.
 constexpr int64_t kLargeFloats = 32 << 10;
+// Between threads a chain also saves waiting, and passing lines from core to core.
+constexpr int64_t kLargeSharedFloats = 4 << 10;
 // All stages' weights are read for each line, so they have to stay in L2 beside the rings.
 constexpr int64_t kMostWeights = 64 << 10;
 
@@ -24,7 +26,9 @@ double overhead(const std::vector<Convolution>& convs, int64_t bands, int thread
     const WindowAxis& down = convs[i].window.down;
     band += convs[i].flops() * static_cast<double>(lines) / static_cast<double>(down.output);
     whole += convs[i].flops();
-    lines = std::min(down.input, (lines - 1) * down.stride + down.extent());
+    // Of two bands, each has a neighbour on one side only.
+    const int64_t halo = std::max<int64_t>(down.extent() - down.stride, 0);
+    lines = std::min(down.input, lines * down.stride + (bands == 2 ? ceil_div(halo, 2) : halo));
   }
   const int64_t images = convs[0].x.count;
   return band * static_cast<double>(round_up(images * bands, threads)) /
@@ -146,7 +150,7 @@ bool is_worth_chaining(const std::vector<Convolution>& convs, int threads) {
   const Convolution& last = convs.back();
   const int64_t passed = last.x.count * last.window.down.input * last.x.row_stride;
   return convs.size() <= kMostStages && weights <= kMostWeights &&
-         passed / threads >= kLargeFloats &&
+         passed / threads >= (threads == 1 ? kLargeFloats : kLargeSharedFloats) &&
          last.window.down.extent() * 2 <= last.window.down.input &&
          overhead(convs, fewest_bands(last, threads), threads) < 1.12;
 }

@@ -5,6 +5,9 @@
 namespace ferrule::cpu {
 namespace {
 
+// The most pixels of a chain's lines that are multiplied at once.
+constexpr int64_t kLinesBlock = kBlockRows + kRowGrain;
+
 class DirectConv final : public LineConv {
  public:
   DirectConv(Planner& planner, const Convolution& conv, const Value* weights)
@@ -33,8 +36,7 @@ class DirectConv final : public LineConv {
   }
 
   size_t scratch_bytes() const override {
-    return Workspace::aligned(indirection_.scratch_bytes()) +
-           product_.scratch_bytes(std::min(conv().pixels(), Indirection<float>::kLongestBlock));
+    return own_bytes() + product_.scratch_bytes(longest_block());
   }
 
   void run(const Frame& frame) const override {
@@ -49,8 +51,7 @@ class DirectConv final : public LineConv {
   void run_lines(const Frame& frame, const Pixels& x, Span lines, Rows y,
                  const Workspace& workspace) const override {
     const int64_t width = conv().window.across.output;
-    const Pieces blocks =
-        Pieces::of_at_most(lines.size() * width, kBlockRows + kRowGrain, kRowGrain);
+    const Pieces blocks = Pieces::of_at_most(lines.size() * width, kLinesBlock, kRowGrain);
     for (int64_t i = 0; i < blocks.count; ++i) {
       const Span block = blocks[i];
       const Span pixels{lines.begin * width + block.begin, lines.begin * width + block.end};
@@ -60,15 +61,57 @@ class DirectConv final : public LineConv {
   }
 
  private:
+  int64_t longest_block() const {
+    return std::min(conv().pixels(), std::max(tiling_.most_rows(), kLinesBlock));
+  }
+  size_t table_bytes() const { return Workspace::aligned(indirection_.scratch_bytes()); }
+  int64_t scaled_pitch() const { return conv().prologue ? staggered(conv().x.channels) : 0; }
+  // The table of taps, and then the block that the prologue gives.
+  size_t own_bytes() const {
+    return table_bytes() + longest_block() * scaled_pitch() * sizeof(float);
+  }
+
+  // Of a pointwise convolution, as far as that pixel's line goes.
+  Rows pixels_from(const Pixels& x, int64_t pixel) const {
+    const int64_t width = conv().window.across.output;
+    const int64_t height = conv().window.down.output;
+    return Rows{x.row(pixel / width / height, pixel / width % height), x.pitch}.from(pixel % width,
+                                                                                     0);
+  }
+
+  // A few pixels of one line at a time, which are in L1 still for the activation.
+  Sources through_prologue(const Frame& frame, const Pixels& x, Span pixels,
+                           std::byte* scratch) const {
+    const Prologue& prologue = *conv().prologue;
+    const int64_t channels = conv().x.channels;
+    const int64_t width = conv().window.across.output;
+    const int64_t area = width * conv().window.down.output;
+    const Rows scaled{reinterpret_cast<float*>(scratch + table_bytes()), scaled_pitch()};
+    for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
+      const int64_t count = std::min(
+          {pixels.end - pixel, width - pixel % width, ceil_div(kTaskElements / 4, channels)});
+      const Rows out = scaled.from(pixel - pixels.begin, 0);
+      frame.kernels.scale(pixels_from(x, pixel), nullptr,
+                          frame.rows(prologue.factor).from(pixel / area, 0).data,
+                          frame.floats(prologue.offset), out, count, channels);
+      if (prologue.activation.kind != Activation::None)
+        frame.kernels.activate(prologue.activation, out, {}, out, count, channels);
+      pixel += count;
+    }
+    return evenly_spaced(reinterpret_cast<const float**>(scratch), scaled, pixels.size());
+  }
+
   void multiply(const Frame& frame, const Pixels& x, const Tiling::Task& task, Rows y,
                 const Workspace& workspace) const {
-    Sources sources = indirection_.find(x, frame.floats(zeros_), task.rows, workspace.scratch);
-    if (task.streams && conv().is_pointwise())
-      sources.following = {const_cast<float*>(sources.pointers[sources.rows - 1]) + x.pitch,
-                           x.pitch};
+    Sources sources =
+        conv().prologue ? through_prologue(frame, x, task.rows, workspace.scratch)
+                        : indirection_.find(x, frame.floats(zeros_), task.rows, workspace.scratch);
+    if (task.streams && conv().window.is_pointwise()) {
+      sources.following = pixels_from(x, task.rows.end);
+    }
     product_.multiply(sources, frame.floats(packed_), task.panels, task.next_panel, y,
                       conv().destination.epilogue(frame).from(task.rows.begin, 0),
-                      workspace.after(indirection_.scratch_bytes()));
+                      workspace.after(own_bytes()));
   }
 
   Indirection<float> indirection_;

@@ -95,8 +95,7 @@ class WinogradConv {
 
   int64_t points() const { return points_of(size_); }
   int64_t padded_channels() const { return round_up(channels_, 16); }
-  // From point to point: an odd number of cache lines, so that they spread over the cache's sets.
-  static int64_t staggered(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+  // From point to point.
   int64_t input_pitch() const { return staggered(tiles_.largest() * padded_channels()); }
   int64_t output_pitch() const { return staggered(tiles_.largest() * product_.width_of(0)); }
 

@@ -1,8 +1,7 @@
 // Activations, arithmetic and quantization that no other kernel has absorbed. They keep their
 // input's layout.
 #include "backends/cpu/steps/codes.h"
-#include "backends/cpu/steps/fusion.h"
-#include "backends/cpu/steps/work.h"
+#include "backends/cpu/steps/conv.h"
 #include "ops/binary.h"
 #include "ops/quantize.h"
 
@@ -122,8 +121,24 @@ bool plan_activation(Planner& planner, const Node& node) {
   return true;
 }
 
+// Squeeze and excite: a gate for each channel of each image, ahead of a pointwise convolution.
+bool plan_gate(Planner& planner, const Node& node) {
+  const Node* conv = node.op.name() == "Mul" ? pointwise_user(node.output()) : nullptr;
+  if (conv == nullptr) return false;
+  const Shape shape = node.output()->type.shape();
+  Shape by_channel(shape.size(), 1);
+  std::copy_n(shape.begin(), 2, by_channel.begin());
+  const size_t gate = node.input(0)->type.shape() == by_channel ? 0 : 1;
+  if (node.input(gate)->type.shape() != by_channel || node.input(1 - gate)->type.shape() != shape)
+    return false;
+  const Matrix factor = planner.matrix(planner.view(node.input(gate)), channels_last(shape.size()));
+  plan_with_prologue(planner, *conv, node.input(1 - gate), {factor, planner.zeros(shape[1])});
+  return true;
+}
+
 bool plan_arithmetic(Planner& planner, const Node& node) {
   if (!is_plain_float(node)) return false;
+  if (plan_gate(planner, node)) return true;
   constexpr std::pair<Binary::Kind, Arithmetic> kKinds[] = {
       {Binary::Add, Arithmetic::Add},    {Binary::Sub, Arithmetic::Sub},
       {Binary::Mul, Arithmetic::Mul},    {Binary::Div, Arithmetic::Div},

@@ -42,6 +42,13 @@ struct Window2d {
       : down(axes.size() == 2 ? axes[0] : WindowAxis{}), across(axes.back()) {}
 
   int64_t taps() const { return down.kernel * across.kernel; }
+  // Whether each output pixel comes from the input pixel in its place.
+  bool is_pointwise() const {
+    const auto keeps = [](const WindowAxis& axis) {
+      return axis.kernel == 1 && axis.stride == 1 && axis.input == axis.output;
+    };
+    return keeps(down) && keeps(across);
+  }
 
   WindowAxis down, across;
 };

@@ -77,7 +77,10 @@ void Indirection<T>::point_along(const T* row, int64_t tap, Span columns, const 
   for (; begin < end && position(begin) < 0; ++begin) entries[begin] = at_edge(position(begin));
   for (; begin < end && position(end - 1) + joined_ > across.input; --end)
     entries[end - 1] = at_edge(position(end - 1));
-  for (int64_t i = begin; i < end; ++i) entries[i] = row + position(i) * pitch;
+  const int64_t step = across.stride * pitch;
+#pragma GCC unroll 4
+  for (int64_t i = begin, at = position(begin) * pitch; i < end; ++i, at += step)
+    entries[i] = row + at;
 }
 
 template class Indirection<float>;

@@ -3,8 +3,7 @@
 
 #include <cmath>
 
-#include "backends/cpu/steps/fusion.h"
-#include "backends/cpu/steps/work.h"
+#include "backends/cpu/steps/conv.h"
 #include "ops/softmax.h"
 
 namespace ferrule::cpu {
@@ -96,6 +95,10 @@ bool plan_batch_norm(Planner& planner, const Node& node) {
   const Address offset = table_of(affine.offset);
   const Value* result = node.output();
   const Activation activation = absorb_activation(planner, result);
+  if (const Node* conv = pointwise_user(result)) {
+    plan_with_prologue(planner, *conv, node.input(0), {{factor}, offset, activation});
+    return true;
+  }
   const RowWise work(planner, node, result, {1});
   planner.add_step("batch_norm", 0, [=](const Frame& frame) {
     work.run(frame, [&](Rows x, Rows y, int64_t rows) {

@@ -28,9 +28,6 @@ Product::Product(const Kernels& kernels, int64_t taps, int64_t depth, int64_t co
       tap_runs_(Pieces::of_at_most(taps_, kChunkDepth / depth_)),
       depth_pieces_(Pieces::of_at_most(depth_, kChunkDepth, 16)) {}
 
-// An odd number of cache lines, so that a tile's rows spread over the cache's sets.
-int64_t Product::gathered_pitch() const { return (ceil_div(depth_pieces_.largest(), 16) | 1) * 16; }
-
 size_t Product::scratch_bytes(int64_t rows) const {
   return is_narrow_ ? rows * (gathered_pitch() * sizeof(float) + sizeof(float*)) : 0;
 }
@@ -156,13 +153,21 @@ Tiling::Tiling(const Product& product, int64_t rows, int threads, int64_t copies
           rows, product.packed_size() > kResidentFloats ? kTallBlockRows : kBlockRows, kRowGrain)),
       panels_{product.panel_count(), 1} {
   const int64_t columns = product.columns_of(panels_.total - 1).end;
-  streams_ = rows * (product.depth() + columns) > 2 * kResidentFloats;
+  const int64_t data = rows * (product.depth() + columns);
+  streams_ = data > 2 * kResidentFloats;
   // Spare tasks even out the threads. Below this many multiply-adds one is not worth handing over.
   constexpr int64_t kLeastWork = 1 << 16;
   const int64_t wanted = std::min(threads == 1 ? 1 : ceil_div(8 * int64_t{threads}, copies),
                                   product.packed_size() * std::min(rows, kLeastWork) / kLeastWork);
   if (rows_.count >= wanted) return;
-  // Threads share out the larger factor, so that each reads only its own part of it.
+  // A thread that keeps its rows from layer to layer finds them in its own cache, and what another
+  // core has just written costs several times as much to get as weights do.
+  const int64_t shares = std::min<int64_t>(threads, wanted);
+  if (rows >= shares * kRowGrain && product.packed_size() < 3 * data) {
+    const int64_t count = std::min(wanted, rows / (2 * kRowGrain)) / shares * shares;
+    rows_ = {rows, std::max(count, round_up(rows_.count, shares)), 1};
+    return;
+  }
   const bool weights_dominate = columns > rows;
   if (!weights_dominate) rows_.count = std::min(wanted, ceil_div(rows, kRowGrain));
   panels_.count =

@@ -19,6 +19,9 @@ using Sources = SourcesOf<float>;
 // Rows that are one tap each and evenly spaced. `table` has room for their pointers.
 Sources evenly_spaced(const float** table, Rows x, int64_t rows);
 
+// A pitch of an odd number of cache lines, so that rows spread over the cache's sets.
+inline int64_t staggered(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
+
 // Rows in a task: whole tiles of 6 and of 8, and few enough that they stay in L2 beside a chunk.
 constexpr int64_t kRowGrain = 24;
 constexpr int64_t kBlockRows = 96;
@@ -72,7 +75,7 @@ class Product {
   // The rows of a panel that a chunk covers.
   Span chunk(int64_t index) const;
   // In words, from row to row of a gathered chunk.
-  int64_t gathered_pitch() const;
+  int64_t gathered_pitch() const { return staggered(depth_pieces_.largest()); }
   Sources gather(const Sources& sources, int64_t group, Span words, std::byte* scratch) const;
 
   const Kernels* kernels_;
