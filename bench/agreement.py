@@ -55,7 +55,7 @@ def in_fp32(expected: Outputs) -> Check:
     return Check(expected, DETECTION_TOLERANCE if are_detections(expected) else TOLERANCE, math.inf)
 
 
-# An untrained network magnifies rounding a hundredfold, or hardly at all. So in a narrow type the
+# An untrained network may magnify rounding greatly, or hardly at all. So in a narrow type the
 # tolerance follows from what the type does to this model on a peer.
 
 

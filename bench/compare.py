@@ -1,4 +1,4 @@
-"""Times Ferrule beside ONNX Runtime, OpenVINO and ncnn. docs/performance.md gives the method.
+"""Times Ferrule beside ONNX Runtime, OpenVINO and ncnn. docs/benchmark.md gives the method.
 
 Without arguments it runs every case on the suite. With models, or with options that choose what is
 compared, it runs only FP32 unless --cases says otherwise.
@@ -18,6 +18,8 @@ from cases import CASES, Case, race
 from contenders import PEERS, TITLES, UnableError
 from model_files import Source
 from results import Results, Table
+
+import ferrule
 
 
 def positive(word: str) -> int:
@@ -123,7 +125,7 @@ def main() -> None:
         results = show(saved, arguments.layers) if saved else run(arguments)
         if arguments.chart:
             arguments.chart.write_text(chart.draw(results))
-    except (OSError, UnableError) as error:
+    except (OSError, UnableError, ferrule.Error) as error:
         sys.exit(f"error: {error}")
     if any(each.ours.unable for table in results.tables for each in table.races):
         sys.exit("error: Ferrule was unable to run a model, as said above")

@@ -1,6 +1,7 @@
 """Writes torchvision and timm networks, with seeded weights, as ONNX for tests and benchmarks."""
 
 import argparse
+import warnings
 from pathlib import Path
 
 import torch
@@ -38,6 +39,8 @@ class Detector(torch.nn.Module):  # type: ignore[misc]
 def create_from_timm(name: str, size: int) -> torch.nn.Module:
     import timm
 
+    if not timm.is_model(name):
+        raise SystemExit(f"error: neither torchvision nor timm has a network named {name}")
     # Only the networks that are built for one size take it.
     is_fixed = timm.get_pretrained_cfg_value(name, "fixed_input_size")
     return timm.create_model(name, **({"img_size": size} if is_fixed else {}))
@@ -113,7 +116,8 @@ def write_torchscript(name: str, size: int, path: Path) -> None:
     from torch.jit._trace import trace
 
     model, example = build(name, size)
-    with torch.no_grad():
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         trace(model, example, check_trace=False).save(path)
 
 
