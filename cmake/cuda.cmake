@@ -2,8 +2,8 @@
 # the layout of NVIDIA's wheels, and it fails where this goes without.
 
 option(FERRULE_CUDA "Build the cuda plug-in if nvcc, cuDNN and cuBLASLt are found" ON)
-set(FERRULE_CUDA_ARCHITECTURES "75;80;86;90" CACHE STRING
-  "Compute capabilities to compile for. The last is also kept as PTX, for newer cards")
+set(FERRULE_CUDA_ARCHITECTURES "75;80;90" CACHE STRING
+  "Compute capabilities to compile for; 80 serves 86 and 89 too. The last is also kept as PTX, for newer cards")
 set(FERRULE_CUDA_FOUND OFF)
 if(NOT FERRULE_CUDA OR FERRULE_SANITIZE)
   return()
@@ -58,7 +58,8 @@ function(add_cuda_sources target)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
       COMMENT "Building CUDA object ${stem}.cu.o"
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -DNDEBUG
-              ${codes} --expt-relaxed-constexpr -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
+              ${codes} --fmad=false --expt-relaxed-constexpr
+              -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
               -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
               -MD -MF ${stem}.cu.o.d -c ${source} -o ${stem}.cu.o)
     target_sources(${target} PRIVATE ${object})

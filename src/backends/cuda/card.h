@@ -35,8 +35,11 @@ class Card {
   virtual int index() const = 0;
   // The model, and the versions of the driver and libraries: what a choice of algorithm holds for.
   virtual std::string identity() const = 0;
+  // Whether what its libraries do can be believed unchecked, and recorded before it has ever run.
+  // That holds for no real card.
+  virtual bool is_trusted() const { return false; }
   // Makes a card this thread's current one, and returns which was.
-  virtual int select(int index) = 0;
+  virtual int select(int index) noexcept = 0;
 
   // Aligned to kBufferAlignment, or null if there is no room. Freeing waits for the whole card.
   virtual Block allocate(size_t bytes, Memory memory) = 0;
@@ -53,6 +56,8 @@ class Card {
   // Unlike its address, no other stream ever has this. Nothing while the stream is being recorded.
   virtual std::optional<uint64_t> id_of(Stream stream) = 0;
   virtual void finish(Stream stream) = 0;
+  // Waits for all streams, and reports nothing.
+  virtual void drain() noexcept = 0;
 
   virtual Event new_event(bool timed) = 0;
   virtual void mark(const Event& event, Stream stream) = 0;

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <map>
+
+#include "backends/cuda/device/memory.h"
+
+namespace ferrule::cuda {
+
+// The constants on the card, which all plans of a Runtime share where they pack them alike. It
+// keeps none alive. For one thread at a time.
+class Constants {
+ public:
+  explicit Constants(CardMemory& memory) : memory_(memory) {}
+
+  struct Uploaded {
+    // One for each of the plan's constants.
+    std::vector<Card::Block> blocks;
+    // Of those that no other plan can share.
+    size_t own_bytes = 0;
+  };
+  // They are there on return. Each constant's host memory is let go as soon as it is sent.
+  Uploaded upload(Plan& plan);
+
+ private:
+  struct Entry {
+    // While this lives, the key's address still means the same tensor.
+    std::weak_ptr<void> source;
+    std::weak_ptr<void> block;
+  };
+
+  CardMemory& memory_;
+  std::map<std::string, Entry> entries_;
+};
+
+}  // namespace ferrule::cuda
