@@ -10,11 +10,10 @@ namespace {
 
 constexpr int kCandidates = 8;
 
-ChoiceFolder folder_for(const RuntimeOptions& options) {
+ChoiceFolder folder_for(const Card& card, const RuntimeOptions& options) {
   const auto given = options.backend_options.find("cache_folder");
-  return ChoiceFolder(given == options.backend_options.end()
-                          ? ChoiceFolder::usual_path()
-                          : std::filesystem::path(given->second));
+  if (given != options.backend_options.end()) return ChoiceFolder(given->second);
+  return ChoiceFolder(card.is_trusted() ? "" : ChoiceFolder::usual_path());
 }
 
 class CudaBackend final : public Backend {
@@ -23,7 +22,7 @@ class CudaBackend final : public Backend {
       : target_(find_target("cuda")),
         memory_(std::make_shared<CardMemory>(card)),
         constants_(*memory_),
-        tuner_(*memory_, folder_for(options),
+        tuner_(*memory_, folder_for(card, options),
                integer_option(options, "candidates", 1, 64).value_or(kCandidates)) {
     plan_options_.tf32 = options.precision == "tf32";
     plan_options_.most_streams =
