@@ -37,6 +37,7 @@ if(NOT FERRULE_CUDART OR NOT banner MATCHES "release (1[2-9]|[2-9][0-9])\\.")
   return()
 endif()
 set(FERRULE_CUDA_FOUND ON)
+set(FERRULE_CUDA_MAJOR ${CMAKE_MATCH_1})
 
 # The last places where the plug-in looks for cuDNN and cuBLASLt.
 list(REMOVE_DUPLICATES FERRULE_CUDA_INCLUDES)

@@ -2,10 +2,14 @@
 
 add_custom_target(ferrule_plugins)
 
-# Builds libferrule_NAME.so from the current folder's sources, as the target ferrule_NAME.
+# Builds libferrule_NAME.so as the target ferrule_NAME, from the sources given or else all of the
+# current folder's.
 function(add_ferrule_plugin name)
   set(target ferrule_${name})
-  file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  set(sources ${ARGN})
+  if(NOT sources)
+    file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+  endif()
   add_library(${target} MODULE ${sources})
   target_link_libraries(${target} PRIVATE ferrule ferrule_headers)
   target_compile_definitions(${target} PRIVATE FERRULE_VERSION="${PROJECT_VERSION}")

@@ -18,10 +18,7 @@ constexpr std::string_view kPrefix = "libferrule_";
 
 // By backend. The first folder that has one wins.
 std::map<std::string, fs::path> plugin_files() {
-  std::vector<fs::path> folders;
-  const char* listed = std::getenv("FERRULE_PLUGIN_PATH");
-  std::istringstream list(listed != nullptr ? listed : "");
-  for (std::string folder; std::getline(list, folder, ':');) folders.emplace_back(folder);
+  std::vector<fs::path> folders = folders_in(std::getenv("FERRULE_PLUGIN_PATH"));
   folders.push_back(library_folder());
   std::map<std::string, fs::path> files;
   for (const fs::path& folder : folders) {
@@ -46,6 +43,18 @@ fs::path library_folder() {
   Dl_info info{};
   dladdr(kPrefix.data(), &info);
   return fs::path(info.dli_fname).parent_path();
+}
+
+std::vector<fs::path> folders_in(const char* list) {
+  std::vector<fs::path> folders;
+  std::istringstream words(list != nullptr ? list : "");
+  for (std::string folder; std::getline(words, folder, ':');) folders.emplace_back(folder);
+  return folders;
+}
+
+std::vector<fs::path>& package_folders() {
+  static std::vector<fs::path> folders;
+  return folders;
 }
 
 std::vector<std::string> plugin_names() {

@@ -16,6 +16,13 @@ namespace ferrule {
 // The folder that libferrule was loaded from.
 std::filesystem::path library_folder();
 
+// The folders of a list with colons between them, which may be null.
+std::vector<std::filesystem::path> folders_in(const char* list);
+
+// Where the Python that runs Ferrule keeps packages, among which a plug-in may look for its engine.
+// They are set once, before any plug-in is loaded.
+std::vector<std::filesystem::path>& package_folders();
+
 // The backends that have a plug-in file.
 std::vector<std::string> plugin_names();
 

@@ -73,8 +73,10 @@ class Card {
   virtual void replay(const Recording& recording, Stream stream) = 0;
 
   // Up to `most` algorithms that repeat their bits and keep the call's precision, the likely best
-  // first. The call's addresses are not looked at.
-  virtual std::vector<std::unique_ptr<Algorithm>> algorithms(const Work& call, size_t most) = 0;
+  // first. The call's addresses are not looked at. If none is right, a later round may have others.
+  static constexpr int kRounds = 3;
+  virtual std::vector<std::unique_ptr<Algorithm>> algorithms(const Work& call, size_t most,
+                                                             int round) = 0;
   // Null if the library no longer knows the recipe.
   virtual std::unique_ptr<Algorithm> algorithm(const Work& call, const std::string& recipe) = 0;
 };

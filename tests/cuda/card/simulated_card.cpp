@@ -339,7 +339,8 @@ void SimulatedCard::replay(const Recording& recording, Stream stream) {
   }
 }
 
-std::vector<std::unique_ptr<Algorithm>> SimulatedCard::algorithms(const Work& call, size_t most) {
+std::vector<std::unique_ptr<Algorithm>> SimulatedCard::algorithms(const Work& call, size_t most, int round) {
+  if (round > 0) return {};
   const auto lock = enter();
   require_well_formed(call);
   ++counts_.searches;

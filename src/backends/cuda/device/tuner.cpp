@@ -42,7 +42,11 @@ std::shared_ptr<const Algorithm> Tuner::algorithm(const Work& call) {
 }
 
 Tuner::Known Tuner::tune(const Work& call) {
-  auto [best, seconds] = best_for(call);
+  std::unique_ptr<Algorithm> best;
+  double seconds = 0;
+  for (int round = 0; !best && round < Card::kRounds; ++round) {
+    std::tie(best, seconds) = best_for(call, round);
+  }
   const Choice choice = best ? Choice{seconds, best->recipe()} : Choice{};
   Known result{choice.seconds};
   if (!folder_.store(key_of(call), choice)) result.recipe = choice.recipe;
@@ -50,9 +54,9 @@ Tuner::Known Tuner::tune(const Work& call) {
   return result;
 }
 
-std::pair<std::unique_ptr<Algorithm>, double> Tuner::best_for(const Work& call) {
+std::pair<std::unique_ptr<Algorithm>, double> Tuner::best_for(const Work& call, int round) {
   Card& card = memory_.card();
-  std::vector<std::unique_ptr<Algorithm>> algorithms = card.algorithms(call, candidates_);
+  std::vector<std::unique_ptr<Algorithm>> algorithms = card.algorithms(call, candidates_, round);
   if (algorithms.empty()) return {};
   if (card.is_trusted()) return {std::move(algorithms[0]), 0};
   size_t workspace = 0;

@@ -31,7 +31,7 @@ class Tuner {
   std::string key_of(const Work& call) const;
   Known& known(const Work& call);
   Known tune(const Work& call);
-  std::pair<std::unique_ptr<Algorithm>, double> best_for(const Work& call);
+  std::pair<std::unique_ptr<Algorithm>, double> best_for(const Work& call, int round);
 
   CardMemory& memory_;
   ChoiceFolder folder_;

@@ -1,0 +1,286 @@
+#include "backends/cuda/nvidia/nvidia_card.h"
+
+#include <cuda_runtime_api.h>
+
+#include <map>
+#include <shared_mutex>
+
+#include "backends/cuda/nvidia/engines.h"
+#include "backends/cuda/nvidia/products.h"
+#include "core/check.h"
+#include "core/fork.h"
+
+namespace ferrule::cuda {
+namespace {
+
+constexpr int kOldestCapability = 75;
+// What select() gives for a thread that has no context.
+constexpr int kNoCard = -1;
+
+// Takes the error out of the runtime too, where a later launch would find it.
+bool succeeds(cudaError_t status) {
+  if (status != cudaSuccess) cudaGetLastError();
+  return status == cudaSuccess;
+}
+
+void check(cudaError_t status) {
+  if (!succeeds(status)) fail<Error>("CUDA reports: {}", cudaGetErrorString(status));
+}
+
+cudaStream_t stream_of(Stream stream) { return static_cast<cudaStream_t>(stream); }
+cudaEvent_t event_of(const Card::Event& event) { return static_cast<cudaEvent_t>(event.get()); }
+
+// Waiting for the whole card, as freeing does, would spoil what another thread is recording.
+std::shared_mutex& recording_mutex() {
+  static auto* const kMutex = new std::shared_mutex;
+  return *kMutex;
+}
+
+cudaDeviceProp properties_of(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index));
+  return properties;
+}
+
+std::string release_of(int version) { return text("{}.{}", version / 1000, version % 1000 / 10); }
+
+std::string library_versions() {
+  const size_t dnn = cudnn().cudnnGetVersion(), lt = cublas().cublasLtGetVersion();
+  return text("cuDNN {}.{}.{} for CUDA {}{}, cuBLASLt {}.{}.{}", dnn / 10000, dnn / 100 % 100,
+              dnn % 100, cudnn().cudnnGetCudartVersion() / 1000,
+              cudnn().has_nvrtc ? "" : " without NVRTC, which its fused kernels need", lt / 10000,
+              lt / 100 % 100, lt % 100);
+}
+
+int driver_version() {
+  int version = 0;
+  return succeeds(cudaDriverGetVersion(&version)) ? version : 0;
+}
+
+int count_cards() {
+  const int driver = driver_version();
+  if (driver == 0) {
+    fail<MissingBackendError>(
+        "there is no NVIDIA driver (libcuda.so.1): install one for CUDA {} or later, or start the "
+        "container with --gpus",
+        FERRULE_CUDA_MAJOR);
+  }
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (succeeds(status) && count > 0) return count;
+  if (status == cudaErrorInsufficientDriver) {
+    fail<MissingBackendError>(
+        "the NVIDIA driver is for CUDA {}, but the plug-in was built with {}: update the driver, or "
+        "build with an older toolkit",
+        release_of(driver), release_of(CUDART_VERSION));
+  }
+  if (status == cudaSuccess || status == cudaErrorNoDevice) {
+    fail<MissingBackendError>("the NVIDIA driver finds no GPU: see nvidia-smi and CUDA_VISIBLE_DEVICES");
+  }
+  fail<MissingBackendError>(
+      "the NVIDIA driver does not start: {}{}", cudaGetErrorString(status),
+      fork_generation() > 0 ? "; CUDA does not survive fork, so start workers with 'spawn'" : "");
+}
+
+class NvidiaCard final : public Card {
+ public:
+  explicit NvidiaCard(int index) : index_(index) {
+    const cudaDeviceProp card = properties_of(index);
+    const int capability = 10 * card.major + card.minor;
+    if (capability < kOldestCapability) {
+      fail<MissingBackendError>("GPU {}, {}, is older than Turing", index, +card.name);
+    }
+    starts_early_ = card.major >= 9;
+    identity_ = text("{}, capability {}, {} multiprocessors, driver {}, {}", +card.name, capability,
+                     card.multiProcessorCount, release_of(driver_version()), library_versions());
+    // It makes the card's context, for which there may be no room.
+    const Selected selected(*this);
+    check(cudaSetDevice(index));
+    check(cudaFree(nullptr));
+  }
+
+  int index() const override { return index_; }
+  std::string identity() const override { return identity_; }
+
+  // Going back to card 0 on a thread that never had it would make a context there.
+  int select(int index) noexcept override {
+    void* context = nullptr;
+    int before = kNoCard;
+    get_context_(&context);
+    if (context != nullptr) succeeds(cudaGetDevice(&before));
+    if (index == before) return before;
+    if (index == kNoCard) {
+      set_context_(nullptr);
+    } else {
+      succeeds(cudaSetDevice(index));
+    }
+    return before;
+  }
+
+  Block allocate(size_t bytes, Memory memory) override {
+    void* start = nullptr;
+    const bool is_pinned = memory == Memory::Pinned;
+    const cudaError_t status =
+        is_pinned ? cudaHostAlloc(&start, bytes, cudaHostAllocPortable | cudaHostAllocMapped)
+                  : cudaMalloc(&start, bytes);
+    if (!succeeds(status) && status == cudaErrorMemoryAllocation) return nullptr;
+    check(status);
+    return owned(start, [is_pinned](void* block) {
+      const std::unique_lock lock(recording_mutex());
+      succeeds(cudaDeviceSynchronize());
+      return is_pinned ? cudaFreeHost(block) : cudaFree(block);
+    });
+  }
+
+  bool reaches(const void* address) override {
+    cudaPointerAttributes found{};
+    if (!succeeds(cudaPointerGetAttributes(&found, address))) return false;
+    if (found.type == cudaMemoryTypeDevice) return found.device == index_;
+    return found.type != cudaMemoryTypeUnregistered && found.devicePointer == address;
+  }
+
+  void copy(void* to, const void* from, size_t bytes, Stream stream) override {
+    check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_of(stream)));
+  }
+  void fill(void* to, uint8_t byte, size_t bytes, Stream stream) override {
+    if (bytes > 0) check(cudaMemsetAsync(to, byte, bytes, stream_of(stream)));
+  }
+  void launch(const Kernel& kernel, const Queue& queue) override {
+    cuda::launch(kernel, {queue.stream, queue.fault, starts_early_});
+  }
+
+  OwnedStream new_stream() override {
+    cudaStream_t stream = nullptr;
+    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    return owned(stream, cudaStreamDestroy);
+  }
+  std::optional<uint64_t> id_of(Stream stream) override {
+    cudaStreamCaptureStatus capture{};
+    check(cudaStreamIsCapturing(stream_of(stream), &capture));
+    if (capture != cudaStreamCaptureStatusNone) return std::nullopt;
+    unsigned long long id = 0;
+    check(cudaStreamGetId(stream_of(stream), &id));
+    return id;
+  }
+  void finish(Stream stream) override { check(cudaStreamSynchronize(stream_of(stream))); }
+  void drain() noexcept override {
+    const Selected selected(*this);
+    const std::unique_lock lock(recording_mutex());
+    succeeds(cudaDeviceSynchronize());
+  }
+
+  Event new_event(bool timed) override {
+    cudaEvent_t event = nullptr;
+    check(cudaEventCreateWithFlags(&event, timed ? cudaEventDefault : cudaEventDisableTiming));
+    return owned(event, cudaEventDestroy);
+  }
+  void mark(const Event& event, Stream stream) override {
+    check(cudaEventRecord(event_of(event), stream_of(stream)));
+  }
+  void wait(Stream stream, const Event& event) override {
+    check(cudaStreamWaitEvent(stream_of(stream), event_of(event), 0));
+  }
+  void finish(const Event& event) override { check(cudaEventSynchronize(event_of(event))); }
+  bool has_passed(const Event& event) override { return succeeds(cudaEventQuery(event_of(event))); }
+  double seconds_between(const Event& first, const Event& second) override {
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, event_of(first), event_of(second)));
+    return milliseconds / 1e3;
+  }
+
+  Recording record(Stream stream, const std::function<void()>& issue) override {
+    const std::shared_lock lock(recording_mutex());
+    // Relaxed, so that it forbids other threads nothing, and the libraries may allocate.
+    if (!succeeds(cudaStreamBeginCapture(stream_of(stream), cudaStreamCaptureModeRelaxed))) {
+      return nullptr;
+    }
+    bool is_whole = true;
+    try {
+      issue();
+    } catch (const std::exception&) {
+      // If the recording is not to blame, the same work fails again without it.
+      is_whole = false;
+    }
+    cudaGraph_t graph = nullptr;
+    if (!succeeds(cudaStreamEndCapture(stream_of(stream), &graph))) return nullptr;
+    cudaGraphExec_t ready = nullptr;
+    is_whole = is_whole && succeeds(cudaGraphInstantiateWithFlags(&ready, graph, 0));
+    succeeds(cudaGraphDestroy(graph));
+    return is_whole ? owned(ready, cudaGraphExecDestroy) : nullptr;
+  }
+  void replay(const Recording& recording, Stream stream) override {
+    check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(recording.get()), stream_of(stream)));
+  }
+
+  std::vector<std::unique_ptr<Algorithm>> algorithms(const Work& call, size_t most,
+                                                     int round) override {
+    const auto* product = std::get_if<Product>(&call);
+    if (product == nullptr) return started(engines_).algorithms(call, most, round);
+    if (round > 0) return {};
+    return started(products_).algorithms(*product, most);
+  }
+  std::unique_ptr<Algorithm> algorithm(const Work& call, const std::string& recipe) override {
+    const auto* product = std::get_if<Product>(&call);
+    return product == nullptr ? started(engines_).algorithm(call, recipe)
+                              : started(products_).algorithm(*product, recipe);
+  }
+
+ private:
+  // The child of a fork must leave it alone.
+  template <class T, class Destroy>
+  std::shared_ptr<void> owned(T* object, Destroy destroy) {
+    return {object, [this, destroy, generation = fork_generation()](T* dropped) {
+              if (generation != fork_generation()) return;
+              const Selected selected(*this);
+              succeeds(destroy(dropped));
+            }};
+  }
+
+  // A library takes time and memory to start, and a model may not need it.
+  template <class Library>
+  Library& started(std::optional<Library>& library) {
+    const std::lock_guard lock(starting_);
+    if (!library) library.emplace();
+    return *library;
+  }
+
+  int index_;
+  SharedLibrary driver_{"libcuda.so.1", "install NVIDIA's driver"};
+  int (*get_context_)(void**) = driver_["cuCtxGetCurrent"];
+  int (*set_context_)(void*) = driver_["cuCtxSetCurrent"];
+  bool starts_early_ = false;
+  std::string identity_;
+  std::mutex starting_;
+  std::optional<CudnnEngines> engines_;
+  std::optional<CublasProducts> products_;
+};
+
+// Before anything that takes a lock or calls the driver.
+void require_same_process() {
+  static const uint64_t kFirstUse = fork_generation();
+  if (kFirstUse == fork_generation() || driver_version() == 0) return;
+  fail<MissingBackendError>(
+      "CUDA was started before this process was forked, and does not survive that: start workers "
+      "with 'spawn'");
+}
+
+}  // namespace
+
+std::string describe_machine() {
+  require_same_process();
+  std::vector<std::string> cards;
+  for (int i = 0, count = count_cards(); i < count; ++i) cards.emplace_back(properties_of(i).name);
+  return text("{}; {}", join(cards, ", "), library_versions());
+}
+
+Card& nvidia_card(int index) {
+  require_same_process();
+  static auto* const kCards = new std::map<int, NvidiaCard>;
+  static std::mutex mutex;
+  const std::lock_guard lock(mutex);
+  const int count = count_cards();
+  if (index >= count) fail<InputError>("there is no GPU {}; this machine has {}", index, count);
+  return kCards->try_emplace(index, index).first->second;
+}
+
+}  // namespace ferrule::cuda
