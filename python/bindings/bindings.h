@@ -29,6 +29,7 @@ using NamedLimits = std::map<std::string, int64_t>;
 nb::object to_python(std::string_view text);
 nb::list to_python(const std::vector<TensorInfo>& infos);
 nb::list to_python(const std::vector<Partition>& partitions);
+nb::dlpack::dtype to_dlpack(DType dtype);
 // Without a copy. NumPy has no bfloat16 of its own, so that arrives as uint16.
 nb::object to_array(Tensor tensor);
 
@@ -38,6 +39,8 @@ Tensor to_tensor(const Array& array, std::string_view dtype, std::shared_ptr<voi
 // Views, like to_tensor.
 NamedTensors to_tensors(const Feed& feed);
 std::map<std::string, ShapeRange> to_ranges(const Ranges& ranges);
+// Runs without the GIL.
+nb::list profile(const Runtime& runtime, const NamedTensors& inputs);
 Limits changed(Limits limits, const NamedLimits& changes);
 
 }  // namespace ferrule::python

@@ -1,6 +1,21 @@
 #include "bindings.h"
 
 namespace ferrule::python {
+
+nb::list profile(const Runtime& runtime, const NamedTensors& inputs) {
+  std::vector<LayerProfile> layers;
+  {
+    const nb::gil_scoped_release released;
+    layers = runtime.profile(inputs);
+  }
+  nb::list list;
+  for (const LayerProfile& layer : layers) {
+    list.append(nb::make_tuple(to_python(layer.node), layer.ops, layer.kernel,
+                               nb::tuple(nb::cast(layer.shape)), layer.flops, layer.seconds));
+  }
+  return list;
+}
+
 namespace {
 
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
@@ -15,21 +30,6 @@ nb::list infer(const Runtime& runtime, const Feed& feed) {
   nb::list arrays;
   for (Tensor& output : outputs) arrays.append(to_array(std::move(output)));
   return arrays;
-}
-
-nb::list profile(const Runtime& runtime, const Feed& feed) {
-  const NamedTensors inputs = to_tensors(feed);
-  std::vector<LayerProfile> layers;
-  {
-    const nb::gil_scoped_release released;
-    layers = runtime.profile(inputs);
-  }
-  nb::list list;
-  for (const LayerProfile& layer : layers) {
-    list.append(nb::make_tuple(to_python(layer.node), layer.ops, layer.kernel,
-                               nb::tuple(nb::cast(layer.shape)), layer.flops, layer.seconds));
-  }
-  return list;
 }
 
 // `source` is a Model, or a path as bytes.
@@ -49,11 +49,11 @@ Runtime make_runtime(nb::handle source, const std::string& backend, const std::s
 void bind_runtime(nb::module_& module) {
   nb::class_<Runtime>(module, "Runtime")
       .def("infer", infer)
-      .def("profile", profile)
       .def("warm_up", &Runtime::warm_up, WithoutGil())
       .def("inputs", [](const Runtime& runtime) { return to_python(runtime.inputs()); })
       .def("outputs", [](const Runtime& runtime) { return to_python(runtime.outputs()); })
       .def("backend", &Runtime::backend)
+      .def("device", [](const Runtime& runtime) { return runtime.device().kind == Device::Host ? -1 : runtime.device().index; })
       .def("threads", &Runtime::threads)
       .def("partitions", [](const Runtime& runtime) { return to_python(runtime.partitions()); });
   module.def("make_runtime", make_runtime);

@@ -27,20 +27,25 @@ nb::list to_python(const std::vector<TensorInfo>& infos) {
   return list;
 }
 
-nb::object to_array(Tensor tensor) {
+nb::dlpack::dtype to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  const DType dtype = tensor.dtype() == DType::BFloat16 ? DType::UInt16 : tensor.dtype();
   const Code code = dtype == DType::Bool ? Code::Bool
+                    : dtype == DType::BFloat16 ? Code::Bfloat
                     : is_float(dtype)    ? Code::Float
                     : is_signed(dtype)   ? Code::Int
                                          : Code::UInt;
+  return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
+}
+
+nb::object to_array(Tensor tensor) {
+  const DType dtype = tensor.dtype() == DType::BFloat16 ? DType::UInt16 : tensor.dtype();
   const std::vector<size_t> shape(tensor.shape().begin(), tensor.shape().end());
   const nb::capsule owner(new std::shared_ptr<void>(tensor.owner()), [](void* held) noexcept {
     delete static_cast<std::shared_ptr<void>*>(held);
   });
   nb::object array = nb::ndarray<nb::numpy>(
                          tensor.data(), shape.size(), shape.data(), owner, nullptr,
-                         {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1})
+                         to_dlpack(dtype))
                          .cast();
   // It arrives as `longlong`, which some libraries do not take for NumPy's int64.
   return is_integer(dtype) && size_of(dtype) == 8 ? array.attr("view")(to_string(dtype)) : array;

@@ -1,6 +1,8 @@
 """Runs trained vision models, fast and right."""
 
 import importlib
+import os
+import sys
 from types import ModuleType
 
 from ferrule import _core, engines
@@ -11,6 +13,7 @@ from ferrule.errors import (
     MissingBackendError,
     UnsupportedModelError,
 )
+from ferrule.gpu import GpuArray
 from ferrule.model import Deployment, Model, Partition, TensorInfo, export, load
 from ferrule.optimization import Candidate, OptimizedModel, optimize
 from ferrule.pictures import load_picture, save_picture
@@ -21,12 +24,14 @@ from ferrule.runtime import LayerProfile, Runtime, backends
 from ferrule.verification import Fault, Report, verify
 
 __version__ = _core.version()
+_core.set_package_folders([os.fsencode(folder) for folder in sys.path if os.path.isabs(folder)])
 
 __all__ = [
     "Candidate",
     "Deployment",
     "Error",
     "Fault",
+    "GpuArray",
     "InputError",
     "InvalidModelError",
     "LayerProfile",

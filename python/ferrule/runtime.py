@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from ferrule import _core
+from ferrule import _core, gpu
 from ferrule._arguments import (
     Path,
     ShapeRanges,
@@ -25,6 +25,7 @@ from ferrule.model import Model, Partition, TensorInfo, tensor_infos
 
 Shape = Sequence[int]
 Inputs = Mapping[str, ArrayLike] | ArrayLike
+_Feed = list[tuple[str, NDArray[Any], str]]
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,22 @@ def backends() -> list[str]:
     return _core.backends()
 
 
-def feed_for(infos: list[TensorInfo], inputs: Inputs) -> list[tuple[str, NDArray[Any], str]]:
-    """What a caller gives a model with these inputs, as the extension takes it."""
+def _named(infos: list[TensorInfo], inputs: Inputs) -> list[tuple[str, Any]]:
     if isinstance(inputs, Mapping):
-        return [(name, *dense_array(name, value)) for name, value in by_name("inputs", inputs)]
+        return by_name("inputs", inputs)
     if len(infos) != 1:
         names = ", ".join(f"'{info.name}'" for info in infos) or "none"
         raise InputError(f"a lone array was given, so pass a dict; the model's inputs: {names}")
-    return [(infos[0].name, *dense_array(infos[0].name, inputs))]
+    return [(infos[0].name, inputs)]
+
+
+def feed_for(infos: list[TensorInfo], inputs: Inputs) -> _Feed:
+    """What a caller gives a model with these inputs, on the host and as the extension takes it."""
+    return [(name, *dense_array(name, gpu.on_host(value))) for name, value in _named(infos, inputs)]
+
+
+def _views(values: dict[str, Any], stream: int) -> dict[str, _core.GpuTensor]:
+    return {name: gpu.gpu_tensor(name, value, stream) for name, value in values.items()}
 
 
 class Runtime:
@@ -132,12 +141,43 @@ class Runtime:
     def threads(self) -> int:
         return self._core.threads()
 
-    def infer(self, inputs: Inputs) -> list[NDArray[Any]]:
-        """Returns the outputs in graph order. A lone array serves a model with one input."""
-        outputs = self._core.infer(feed_for(self._inputs, inputs))
+    @property
+    def device(self) -> int | None:
+        """The GPU whose arrays it takes beside the host's, if any."""
+        return None if (index := self._core.device()) < 0 else index
+
+    def _by_place(self, inputs: Inputs) -> tuple[_Feed, dict[str, Any]]:
+        on_host, on_gpu = [], {}
+        for name, value in _named(self._inputs, inputs):
+            if gpu.is_on_gpu(value):
+                on_gpu[name] = value
+            else:
+                on_host.append((name, *dense_array(name, value)))
+        return on_host, on_gpu
+
+    def infer(self, inputs: Inputs, *, stream: object = None) -> list[Any]:
+        """Returns the outputs in graph order. A lone array serves a model with one input.
+
+        They are NumPy's arrays, unless an input is on the GPU. Then they stay there: as PyTorch's
+        tensors if it is one, and otherwise as `GpuArray`. The work is then ordered on `stream`, by
+        default the current one of the input's library, and need not have ended on return.
+        """
+        on_host, on_gpu = self._by_place(inputs)
+        if on_gpu:
+            given = on_gpu.values()
+            number = gpu.current_stream(given) if stream is None else gpu.stream_number(stream)
+            results = _core.infer_on_gpu(self._core, on_host, _views(on_gpu, number), number)
+            return gpu.like_inputs([gpu.GpuArray(y, self._core, number) for y in results], given)
+        outputs = self._core.infer(on_host)
         for i in self._bfloat16:
             outputs[i] = outputs[i].view(self._outputs[i].dtype)
         return outputs
+
+    def upload(self, array: ArrayLike, *, stream: object = None) -> gpu.GpuArray:
+        """A copy on its GPU, for callers that have no GPU library of their own."""
+        number = gpu.stream_number(stream)
+        tensor = _core.upload(self._core, *dense_array("to upload", array), number)
+        return gpu.GpuArray(tensor, self._core, number)
 
     def warm_up(self, requests: Iterable[Mapping[str, Shape]]) -> None:
         """Compiles, ahead of the first request, a plan for each set of input shapes."""
@@ -152,6 +192,6 @@ class Runtime:
 
     def profile(self, inputs: Inputs) -> list[LayerProfile]:
         """Runs once and times each step."""
-        return [
-            LayerProfile(*fields) for fields in self._core.profile(feed_for(self._inputs, inputs))
-        ]
+        on_host, on_gpu = self._by_place(inputs)
+        layers = _core.profile(self._core, on_host, _views(on_gpu, 0))
+        return [LayerProfile(*fields) for fields in layers]

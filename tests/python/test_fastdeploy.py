@@ -158,7 +158,7 @@ def test_a_gpu_is_never_replaced_by_the_cpu(engine, option):
         pytest.skip("there is a GPU")
     option.use_gpu()
     getattr(option, f"use_{engine}_backend")()
-    with pytest.raises(ferrule.MissingBackendError, match=r"use_gpu|tensorrt"):
+    with pytest.raises(ferrule.MissingBackendError, match=r"use_gpu|tensorrt|'cuda' is not usable"):
         fd.Runtime(option)
 
 

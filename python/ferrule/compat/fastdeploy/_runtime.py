@@ -50,10 +50,10 @@ def _gpu_backend(option: RuntimeOption) -> str:
         not option._engine and option.paddle_infer_option.enable_trt
     ):
         return "tensorrt"
-    if option._engine or "cuda" not in ferrule.backends():
+    if option._engine:
         raise MissingBackendError(
-            f"use_gpu() was called, but {option._engine or 'its own engine'} is usable in Ferrule "
-            "only on the CPU here\nhint: call use_trt_backend(), or use_cpu()"
+            f"use_gpu() was called, but {option._engine} is usable in Ferrule only on the CPU\n"
+            "hint: call use_paddle_infer_backend() or use_trt_backend(), or else use_cpu()"
         )
     return "cuda"
 
