@@ -14,7 +14,9 @@
 namespace ferrule::cuda {
 
 struct CudnnLibrary {
-  SharedLibrary library{"libcudnn.so.9", "pip install nvidia-cudnn-cu" FERRULE_CUDA_MAJOR};
+  static SharedLibrary open();
+
+  SharedLibrary library = open();
   FERRULE_IMPORT(cudnnGetVersion);
   FERRULE_IMPORT(cudnnGetCudartVersion);
   FERRULE_IMPORT(cudnnGetErrorString);

@@ -2,6 +2,8 @@
 
 #include <dlfcn.h>
 
+#include <array>
+#include <climits>
 #include <cstdlib>
 
 #include "core/check.h"
@@ -59,6 +61,13 @@ SharedLibrary::Symbol SharedLibrary::operator[](const char* name) const {
   void* address = dlsym(handle_, name);
   if (address == nullptr) fail<MissingBackendError>("{} is too old: it has no {}", name_, name);
   return {address};
+}
+
+void SharedLibrary::preload_part(const std::string& name) const {
+  std::array<char, PATH_MAX> folder{};
+  if (dlinfo(handle_, RTLD_DI_ORIGIN, folder.data()) != 0) return;
+  if (dlopen(name.c_str(), kFlags | RTLD_NOLOAD) != nullptr) return;
+  dlopen((fs::path(folder.data()) / name).c_str(), kFlags);
 }
 
 bool preload_nvrtc(int cuda_major) {

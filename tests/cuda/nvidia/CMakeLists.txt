@@ -1,0 +1,14 @@
+# What NVIDIA's own libraries can say of Ferrule's calls without a GPU.
+if(NOT TARGET ferrule_cuda_libraries)
+  return()
+endif()
+
+add_library(idle_driver SHARED idle_driver.cpp)
+set_target_properties(idle_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
+
+add_executable(cuda_libraries_test cublas_test.cpp cudnn_test.cpp)
+target_link_libraries(cuda_libraries_test PRIVATE
+  test_harness simulated_card ferrule_cuda_libraries ferrule_cuda_engine)
+target_compile_definitions(cuda_libraries_test PRIVATE IDLE_DRIVER="$<TARGET_FILE:idle_driver>")
+add_dependencies(cuda_libraries_test idle_driver)
+gtest_discover_tests(cuda_libraries_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
