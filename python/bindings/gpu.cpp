@@ -94,7 +94,8 @@ std::vector<GpuTensor> infer_on_gpu(const Runtime& runtime, const Feed& on_host,
     if (named.contains(info.name)) inputs.push_back(named.at(info.name));
   }
   // This has the complaint about a name that is wrong or missing.
-  if (inputs.size() != named.size() || named.size() != runtime.inputs().size()) runtime.infer(named);
+  if (inputs.size() != named.size() || named.size() != runtime.inputs().size())
+    runtime.infer(named);
   runtime.infer(inputs, outputs, stream_of(stream));
   std::vector<GpuTensor> results;
   for (Tensor& output : outputs) results.push_back({std::move(output)});
@@ -133,10 +134,10 @@ void bind_gpu(nb::module_& module) {
   });
   module.def("upload", upload);
   module.def("download", download);
-  module.def("hand_over",
-             [](const Runtime& runtime, const GpuTensor& source, uintptr_t stream, uintptr_t reader) {
-               runtime.hand_over(source.tensor, stream_of(stream), stream_of(reader));
-             });
+  module.def("hand_over", [](const Runtime& runtime, const GpuTensor& source, uintptr_t stream,
+                             uintptr_t reader) {
+    runtime.hand_over(source.tensor, stream_of(stream), stream_of(reader));
+  });
   module.def("set_package_folders", [](const std::vector<nb::bytes>& folders) {
     package_folders().clear();
     for (const nb::bytes& folder : folders) package_folders().emplace_back(to_bytes(folder));

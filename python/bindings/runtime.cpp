@@ -53,7 +53,10 @@ void bind_runtime(nb::module_& module) {
       .def("inputs", [](const Runtime& runtime) { return to_python(runtime.inputs()); })
       .def("outputs", [](const Runtime& runtime) { return to_python(runtime.outputs()); })
       .def("backend", &Runtime::backend)
-      .def("device", [](const Runtime& runtime) { return runtime.device().kind == Device::Host ? -1 : runtime.device().index; })
+      .def("device",
+           [](const Runtime& runtime) {
+             return runtime.device().kind == Device::Host ? -1 : runtime.device().index;
+           })
       .def("threads", &Runtime::threads)
       .def("partitions", [](const Runtime& runtime) { return to_python(runtime.partitions()); });
   module.def("make_runtime", make_runtime);

@@ -29,11 +29,11 @@ nb::list to_python(const std::vector<TensorInfo>& infos) {
 
 nb::dlpack::dtype to_dlpack(DType dtype) {
   using Code = nb::dlpack::dtype_code;
-  const Code code = dtype == DType::Bool ? Code::Bool
+  const Code code = dtype == DType::Bool       ? Code::Bool
                     : dtype == DType::BFloat16 ? Code::Bfloat
-                    : is_float(dtype)    ? Code::Float
-                    : is_signed(dtype)   ? Code::Int
-                                         : Code::UInt;
+                    : is_float(dtype)          ? Code::Float
+                    : is_signed(dtype)         ? Code::Int
+                                               : Code::UInt;
   return {static_cast<uint8_t>(code), static_cast<uint8_t>(8 * size_of(dtype)), 1};
 }
 
@@ -43,9 +43,8 @@ nb::object to_array(Tensor tensor) {
   const nb::capsule owner(new std::shared_ptr<void>(tensor.owner()), [](void* held) noexcept {
     delete static_cast<std::shared_ptr<void>*>(held);
   });
-  nb::object array = nb::ndarray<nb::numpy>(
-                         tensor.data(), shape.size(), shape.data(), owner, nullptr,
-                         to_dlpack(dtype))
+  nb::object array = nb::ndarray<nb::numpy>(tensor.data(), shape.size(), shape.data(), owner,
+                                            nullptr, to_dlpack(dtype))
                          .cast();
   // It arrives as `longlong`, which some libraries do not take for NumPy's int64.
   return is_integer(dtype) && size_of(dtype) == 8 ? array.attr("view")(to_string(dtype)) : array;

@@ -65,7 +65,9 @@ def gpu_tensor(name: str, value: Any, stream: int) -> _core.GpuTensor:  # noqa: 
             torch, value = sys.modules["torch"], value.detach().contiguous()
             if stream != current_stream([value]):
                 cuda, device = torch.cuda, value.device
-                other = cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
+                other = (
+                    cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
+                )
                 other.wait_stream(cuda.current_stream(device))
                 # PyTorch reuses memory without regard to streams that it was not told of.
                 value.record_stream(other)

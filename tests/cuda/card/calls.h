@@ -54,7 +54,8 @@ inline Convolution transposed(DType dtype, const Layer& layer) {
 }
 
 // As in a vision transformer: q, k and v lie side by side in one product's result.
-inline Attention attention(DType dtype, int64_t batch, int64_t heads, int64_t tokens, int64_t width) {
+inline Attention attention(DType dtype, int64_t batch, int64_t heads, int64_t tokens,
+                           int64_t width) {
   const auto of = [&](int64_t parts) {
     const int64_t row = parts * heads * width;
     return array_of(dtype, {{batch, heads, tokens, width}, {tokens * row, width, row, 1}});
@@ -68,7 +69,8 @@ inline Product product(DType dtype, int kind, int64_t batch = 2) {
   const auto matrices = [&](int64_t rows, int64_t columns, bool by_columns, int64_t gap) {
     const int64_t line = (by_columns ? rows : columns) + gap;
     const int64_t whole = line * (by_columns ? columns : rows);
-    return array_of(dtype, {{batch, rows, columns}, {whole, by_columns ? 1 : line, by_columns ? line : 1}});
+    return array_of(
+        dtype, {{batch, rows, columns}, {whole, by_columns ? 1 : line, by_columns ? line : 1}});
   };
   Product p{.a = matrices(24, 40, (kind & 1) != 0, 8),
             .b = matrices(40, 16, (kind & 2) != 0, 8),

@@ -48,7 +48,7 @@ T dot(const T* a, const T* b, int64_t count) {
 
 float activated(float x, const Activation& a) {
   switch (a.function) {
-    // clang-format off
+      // clang-format off
     case Function::Relu: return x < 0 ? 0 : x;
     case Function::Clamp: return x < a.alpha ? a.alpha : x > a.beta ? a.beta : x;
     case Function::LeakyRelu: return x < 0 ? a.alpha * x : x;
@@ -69,8 +69,10 @@ void for_each_tap(const Convolution& c, const Array& small, const Array& large, 
   const int64_t q = pixel % small.shape[3], p = pixel / small.shape[3] % small.shape[2];
   const int64_t n = pixel / small.shape[3] / small.shape[2];
   for (int64_t tap = 0; tap < c.weights.shape[2] * c.weights.shape[3]; ++tap) {
-    const int64_t h = p * c.strides[0] + tap / c.weights.shape[3] * c.dilations[0] - c.pads_begin[0];
-    const int64_t w = q * c.strides[1] + tap % c.weights.shape[3] * c.dilations[1] - c.pads_begin[1];
+    const int64_t h =
+        p * c.strides[0] + tap / c.weights.shape[3] * c.dilations[0] - c.pads_begin[0];
+    const int64_t w =
+        q * c.strides[1] + tap % c.weights.shape[3] * c.dilations[1] - c.pads_begin[1];
     if (h < 0 || h >= large.shape[2] || w < 0 || w >= large.shape[3]) continue;
     visit(tap, (n * large.shape[2] + h) * large.shape[3] + w);
   }
@@ -114,9 +116,9 @@ Floats scattered(const Convolution& c) {
 }
 
 void run(const Convolution& c) {
-  Floats y = c.transposed                 ? scattered(c)
+  Floats y = c.transposed               ? scattered(c)
              : c.x.dtype == DType::Int8 ? convolved<int32_t>(c)
-                                          : convolved<float>(c);
+                                        : convolved<float>(c);
   const Floats scale = load(c.scale, kChannelsLast), bias = load(c.bias, kChannelsLast);
   const Floats residual = load(c.residual, kChannelsLast);
   for (size_t i = 0; i < y.size(); ++i) {
@@ -145,7 +147,8 @@ void run(const Product& p) {
 
 void run(const Attention& a) {
   const Floats q = load(a.q, iota(4)), k = load(a.k, iota(4)), v = load(a.v, {0, 1, 3, 2});
-  const int64_t rows = a.q.shape[2], keys = a.k.shape[2], depth = a.q.shape[3], width = a.v.shape[3];
+  const int64_t rows = a.q.shape[2], keys = a.k.shape[2], depth = a.q.shape[3],
+                width = a.v.shape[3];
   Array whole_mask = a.mask;
   for (int axis = 0; axis < 2; ++axis) {
     if (a.mask.shape[axis] == 1) whole_mask.strides[axis] = 0;

@@ -42,7 +42,9 @@ Card& open(int index) {
   return *kAll[index];
 }
 
-BackendStatus status() { return {"cuda-simulated", true, "the CUDA engine on the host, for tests"}; }
+BackendStatus status() {
+  return {"cuda-simulated", true, "the CUDA engine on the host, for tests"};
+}
 
 }  // namespace
 }  // namespace ferrule::cuda::test

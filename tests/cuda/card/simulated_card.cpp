@@ -24,7 +24,8 @@ void insist(bool condition, std::string_view complaint) {
 
 std::vector<Access> accesses_of(const Work& work) {
   std::vector<Access> accesses;
-  for_each_operand(work, [&](const Array& a, bool is_written) { accesses.push_back({a, is_written}); });
+  for_each_operand(work,
+                   [&](const Array& a, bool is_written) { accesses.push_back({a, is_written}); });
   return accesses;
 }
 
@@ -272,7 +273,8 @@ void SimulatedCard::mark(const Event& event, Stream stream) {
   auto& mark = *static_cast<Mark*>(event.get());
   mark = {mark.is_timed, timeline_.now(number_of(stream)), seconds_, recording_};
   if (recording_ == nullptr) return;
-  insist(recording_->streams.contains(number_of(stream)), "a stream that is not recorded is marked");
+  insist(recording_->streams.contains(number_of(stream)),
+         "a stream that is not recorded is marked");
   mark.command = recording_->commands.size();
   recording_->commands.push_back({number_of(stream)});
 }
@@ -339,7 +341,8 @@ void SimulatedCard::replay(const Recording& recording, Stream stream) {
   }
 }
 
-std::vector<std::unique_ptr<Algorithm>> SimulatedCard::algorithms(const Work& call, size_t most, int round) {
+std::vector<std::unique_ptr<Algorithm>> SimulatedCard::algorithms(const Work& call, size_t most,
+                                                                  int round) {
   if (round > 0) return {};
   const auto lock = enter();
   require_well_formed(call);

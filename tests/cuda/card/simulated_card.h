@@ -69,7 +69,8 @@ class SimulatedCard final : public Card {
   Recording record(Stream stream, const std::function<void()>& issue) override;
   void replay(const Recording& recording, Stream stream) override;
 
-  std::vector<std::unique_ptr<Algorithm>> algorithms(const Work& call, size_t most, int round) override;
+  std::vector<std::unique_ptr<Algorithm>> algorithms(const Work& call, size_t most,
+                                                     int round) override;
   std::unique_ptr<Algorithm> algorithm(const Work& call, const std::string& recipe) override;
 
  private:

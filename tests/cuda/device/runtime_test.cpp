@@ -33,8 +33,9 @@ Model branches(bool has_gap = false) {
   Value* x = conv(net.graph.add_input("x", {DType::Float32, {Dim(), 3, 6, 6}}), 3);
   Value* y = net.add(Binary{Binary::Mul}, {conv(conv(x, 8), 8), conv(conv(x, 8), 8)});
   if (has_gap) {
-    Value* determinants = net.add(make_op("Det", {}), {y});
-    y = net.add(Binary{Binary::Add}, {y, net.add(Reshape{}, {determinants, net.ints({0, 8, 1, 1})})});
+    Value* determinants = net.add(*find_op("Det"), {y});
+    y = net.add(Binary{Binary::Add},
+                {y, net.add(Reshape{}, {determinants, net.ints({0, 8, 1, 1})})});
   }
   net.output(conv(y, 8));
   return net.model();
@@ -45,12 +46,14 @@ struct CudaRuntime : testing::Test {
     card.simulation = [this] { return simulation; };
     // The latest registration of a name serves.
     const BackendRegistration registration(backend_entry(
-        "here", [] { return BackendStatus{"here", true, ""}; }, [this](int) -> Card& { return card; }));
+        "here", [] { return BackendStatus{"here", true, ""}; },
+        [this](int) -> Card& { return card; }));
   }
 
   Runtime runtime(const Model& of) const {
-    return Runtime(of, {.backend = "here", .threads = 1,
-                        .backend_options = {{"cache_folder", scratch.path()}}});
+    return Runtime(
+        of,
+        {.backend = "here", .threads = 1, .backend_options = {{"cache_folder", scratch.path()}}});
   }
   Tensor input(int64_t batch) { return data.random({batch, 3, 6, 6}); }
   static double error_of(const Tensor& y, const Model& of, const Tensor& x) {
@@ -213,7 +216,9 @@ TEST_F(CudaRuntime, IsRightWhateverTheLibrariesOffer) {
 TEST_F(CudaRuntime, RefusesMemoryThatIsNotOnItsCard) {
   const Runtime gpu = runtime(model);
   Tensor x = input(1);
-  const auto from = [&](Device device) { gpu.infer(Tensor::view(x.data(), x.dtype(), x.shape(), device)); };
+  const auto from = [&](Device device) {
+    gpu.infer(Tensor::view(x.data(), x.dtype(), x.shape(), device));
+  };
   EXPECT_THAT([&] { from(kGpu); }, ThrowsMessage<InputError>(HasSubstr("its memory is not")));
   EXPECT_THAT([&] { from({Device::Cuda, 1}); }, ThrowsMessage<InputError>(HasSubstr("on GPU 1")));
 }

@@ -36,9 +36,12 @@ std::vector<Work> calls_of_every_kind() {
   using enum DType;
   std::vector<Work> calls;
   for (const DType dtype : {Float32, Float16, BFloat16, Int8}) {
-    for (const Activation activation :
-         {Activation{}, {Function::Relu}, {Function::Clamp, -1, 6}, {Function::LeakyRelu, 0.1F},
-          {Function::Swish, 1}, {Function::Gelu}}) {
+    for (const Activation activation : {Activation{},
+                                        {Function::Relu},
+                                        {Function::Clamp, -1, 6},
+                                        {Function::LeakyRelu, 0.1F},
+                                        {Function::Swish, 1},
+                                        {Function::Gelu}}) {
       calls.emplace_back(fused(dtype, activation, {.stride = 2, .groups = 2}));
     }
     if (dtype == Int8) continue;

@@ -1,4 +1,5 @@
-// The real cuBLASLt makes the descriptors, and a plain loop multiplies as its manual says they mean.
+// The real cuBLASLt makes the descriptors, and a plain loop multiplies as its manual says they
+// mean.
 #include <gtest/gtest.h>
 
 #include <random>
@@ -41,7 +42,9 @@ struct Matrices {
     std::swap(rows, columns);
     std::swap(down, across);
   }
-  float& at(int64_t n, int64_t i, int64_t j) const { return data[n * next + i * down + j * across]; }
+  float& at(int64_t n, int64_t i, int64_t j) const {
+    return data[n * next + i * down + j * across];
+  }
 
   float* data;
   int64_t rows, columns, count, next, down = 1, across;
@@ -51,8 +54,9 @@ struct Matrices {
 cublasStatus_t multiply(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const void* alpha,
                         const void* a_data, cublasLtMatrixLayout_t a_layout, const void* b_data,
                         cublasLtMatrixLayout_t b_layout, const void* beta, const void* c_data,
-                        cublasLtMatrixLayout_t c_layout, void* d_data, cublasLtMatrixLayout_t d_layout,
-                        const cublasLtMatmulAlgo_t*, void*, size_t, cudaStream_t) {
+                        cublasLtMatrixLayout_t c_layout, void* d_data,
+                        cublasLtMatrixLayout_t d_layout, const cublasLtMatmulAlgo_t*, void*, size_t,
+                        cudaStream_t) {
   const auto read = Readers().cublasLtMatmulDescGetAttribute;
   const auto number = [&](auto name) { return attribute<int32_t>(read, operation, name); };
   EXPECT_EQ(number(CUBLASLT_MATMUL_DESC_COMPUTE_TYPE), CUBLAS_COMPUTE_32F);
@@ -67,7 +71,8 @@ cublasStatus_t multiply(cublasLtHandle_t, cublasLtMatmulDesc_t operation, const 
     const int64_t i = at % d.rows, j = at / d.rows % d.columns, n = at / d.rows / d.columns;
     float sum = 0;
     for (int64_t k = 0; k < a.columns; ++k) sum += a.at(n, i, k) * b.at(n, k, j);
-    sum = *static_cast<const float*>(alpha) * sum + *static_cast<const float*>(beta) * c.at(n, i, j);
+    sum =
+        *static_cast<const float*>(alpha) * sum + *static_cast<const float*>(beta) * c.at(n, i, j);
     if ((epilogue & CUBLASLT_EPILOGUE_BIAS) != 0) sum += bias[i];
     d.at(n, i, j) = (epilogue & CUBLASLT_EPILOGUE_RELU) != 0 ? std::max(sum, 0.F) : sum;
   }
@@ -106,7 +111,8 @@ TEST(Cublas, IsAskedForTheProductThatThePlanMeans) {
     const Floats expected = memory.back();
     std::ranges::copy(before, memory.back().begin());
     const auto& p = std::get<Product>(call);
-    products.algorithm(p, products.algorithms(p, 1).at(0)->recipe())->enqueue(call, nullptr, nullptr);
+    products.algorithm(p, products.algorithms(p, 1).at(0)->recipe())
+        ->enqueue(call, nullptr, nullptr);
     EXPECT_EQ(memory.back(), expected) << signature_of(call);
   }
 }

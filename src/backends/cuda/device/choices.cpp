@@ -24,7 +24,8 @@ constexpr size_t kDigestLength = 32;
 std::filesystem::path ChoiceFolder::usual_path() {
   for (const auto& [variable, below] : {std::pair("XDG_CACHE_HOME", ""), {"HOME", ".cache"}}) {
     const char* value = std::getenv(variable);
-    if (value != nullptr && *value != 0) return std::filesystem::path(value) / below / "ferrule/cuda";
+    if (value != nullptr && *value != 0)
+      return std::filesystem::path(value) / below / "ferrule/cuda";
   }
   return {};
 }

@@ -30,7 +30,7 @@ Expected Sum::activated(const Activation& activation) const {
   const double x = value_, alpha = activation.alpha, beta = activation.beta;
   const auto with = [&](double y) { return Expected{y, std::sqrt(squares_)}; };
   switch (activation.function) {
-    // clang-format off
+      // clang-format off
     case Function::Identity: return with(x);
     case Function::Relu: return with(std::max(x, 0.0));
     case Function::Clamp: return with(std::min(std::max(x, alpha), beta));
@@ -62,7 +62,8 @@ Expected expected(const Convolution& c, const Position& position, const auto& at
       const auto row = source_of(c, 0, p, r), column = source_of(c, 1, q, s);
       for (int64_t i = 0; row && column && i < inputs; ++i) {
         const int64_t channel = k / outputs * inputs + i;
-        const Position tap = c.transposed ? Position{channel, k % outputs, r, s} : Position{k, i, r, s};
+        const Position tap =
+            c.transposed ? Position{channel, k % outputs, r, s} : Position{k, i, r, s};
         sum.add(at(c.x, {n, channel, *row, *column}) * at(c.weights, tap));
       }
     }
@@ -117,10 +118,10 @@ int64_t offset_in(const Array& array, const Position& position) {
 }
 
 Expected expected_at(const Work& call, const Position& position, const ReadElement& read) {
-  const std::function<double(const Array&, const Position&)> at =
-      [&](const Array& array, const Position& where) {
-        return read(array, offset_in(array, where));
-      };
+  const std::function<double(const Array&, const Position&)> at = [&](const Array& array,
+                                                                      const Position& where) {
+    return read(array, offset_in(array, where));
+  };
   if (const auto* conv = std::get_if<Convolution>(&call)) return expected(*conv, position, at);
   if (const auto* product = std::get_if<Product>(&call)) return expected(*product, position, at);
   return expected(std::get<Attention>(call), position, at);

@@ -133,7 +133,8 @@ void Program::issue(size_t step, const Places& places, Stream stream) const try 
   if (const auto* kernel = std::get_if<Kernel>(&work)) {
     card_.launch(*kernel, {stream, may_fault_ ? address_of(places.lane.fault.get()) : 0});
   } else {
-    algorithms_[step]->enqueue(work, places.arena() + workspaces_[plan_.steps[step].stream], stream);
+    algorithms_[step]->enqueue(work, places.arena() + workspaces_[plan_.steps[step].stream],
+                               stream);
   }
 } catch (const Error&) {
   rethrow_in(text("{} '{}'", plan_.steps[step].layer.ops, plan_.steps[step].layer.node));

@@ -36,9 +36,8 @@ Stages stages_of(const Plan& plan) {
     if (last_on[step.stream]) before[i].push_back(*last_on[step.stream]);
     last_on[step.stream] = i;
     for (const size_t earlier : before[i]) after[earlier].push_back(i);
-    for_each_operand(step.work, [&](const Array& array, bool) {
-      users[buffer_of(array.address)].push_back(i);
-    });
+    for_each_operand(
+        step.work, [&](const Array& array, bool) { users[buffer_of(array.address)].push_back(i); });
   }
 
   Stages stages;

@@ -20,6 +20,9 @@ inline const char* name_of(const Kernel& kernel) {
   return std::visit([](const auto& arguments) { return arguments.kName; }, kernel);
 }
 
+// Whether its data can make it report a Fault.
+bool may_fault(const Kernel& kernel);
+
 // Calls visit(array, is_written) for each array that is present. A plan can therefore hold
 // addresses of its own making, as long as they are not zero, and replace them before the launch.
 template <class AnyKernel, class Visit>

@@ -9,7 +9,8 @@ namespace ferrule::cuda {
 
 SharedLibrary CudnnLibrary::open() {
   SharedLibrary library("libcudnn.so.9", "pip install nvidia-cudnn-cu" FERRULE_CUDA_MAJOR);
-  for (const char* part : {"graph", "engines_precompiled", "engines_runtime_compiled", "heuristic"}) {
+  for (const char* part :
+       {"graph", "engines_precompiled", "engines_runtime_compiled", "heuristic"}) {
     library.preload_part(text("libcudnn_{}.so.9", part));
   }
   return library;

@@ -130,7 +130,8 @@ class CudnnEngines::Built final : public Algorithm {
 
   void enqueue(const Work& call, void* workspace, Stream stream) const override {
     std::vector<const void*> pointers;
-    for_each_operand(call, [&](const Array& a, bool) { pointers.push_back(pointer_to(a.address)); });
+    for_each_operand(call,
+                     [&](const Array& a, bool) { pointers.push_back(pointer_to(a.address)); });
     for (const float& scalar : scalars_) pointers.push_back(&scalar);
     std::vector<int64_t> ids(pointers.size());
     std::iota(ids.begin(), ids.end(), 1);
@@ -234,7 +235,8 @@ std::vector<std::unique_ptr<Algorithm>> CudnnEngines::algorithms(const Work& cal
       if (found.size() >= most) return found;
       try {
         const Descriptor engine =
-            configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+            configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
+                .at(0);
         const std::string line = Setting::of(spelling, engine, configuration).line();
         const bool is_compiled = behaves(engine, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
         if (!is_fit(engine, call) || !tried.insert(line).second) continue;
@@ -263,14 +265,14 @@ std::unique_ptr<Algorithm> CudnnEngines::algorithm(const Work& call,
   if (!operations) return nullptr;
   const bool has_code = end != std::string::npos;
   const auto built = [&](const Descriptor& plan) {
-    return std::make_unique<Built>(*this, plan, operations->scalars, setting->line(),
-                                   has_code);
+    return std::make_unique<Built>(*this, plan, operations->scalars, setting->line(), has_code);
   };
   if (has_code) {
     try {
-      return built(finish_plan(Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
-                       .set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
-                            std::ssize(recipe) - end - 1, recipe.c_str() + end + 1)));
+      return built(
+          finish_plan(Descriptor(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                          .set(CUDNN_ATTR_EXECUTION_PLAN_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
+                               std::ssize(recipe) - end - 1, recipe.c_str() + end + 1)));
     } catch (const Declined&) {  // NOLINT(bugprone-empty-catch): it is compiled again
     }
   }

@@ -24,8 +24,8 @@ class SharedLibrary {
   };
   Symbol operator[](const char* name) const;
 
-  // Loads this file from the library's own folder, if it is there. A library that asks for its parts
-  // by name would otherwise get those of another release in LD_LIBRARY_PATH.
+  // Loads this file from the library's own folder, if it is there. A library that asks for its
+  // parts by name would otherwise get those of another release in LD_LIBRARY_PATH.
   void preload_part(const std::string& name) const;
 
  private:

@@ -70,12 +70,14 @@ int count_cards() {
   if (succeeds(status) && count > 0) return count;
   if (status == cudaErrorInsufficientDriver) {
     fail<MissingBackendError>(
-        "the NVIDIA driver is for CUDA {}, but the plug-in was built with {}: update the driver, or "
+        "the NVIDIA driver is for CUDA {}, but the plug-in was built with {}: update the driver, "
+        "or "
         "build with an older toolkit",
         release_of(driver), release_of(CUDART_VERSION));
   }
   if (status == cudaSuccess || status == cudaErrorNoDevice) {
-    fail<MissingBackendError>("the NVIDIA driver finds no GPU: see nvidia-smi and CUDA_VISIBLE_DEVICES");
+    fail<MissingBackendError>(
+        "the NVIDIA driver finds no GPU: see nvidia-smi and CUDA_VISIBLE_DEVICES");
   }
   fail<MissingBackendError>(
       "the NVIDIA driver does not start: {}{}", cudaGetErrorString(status),

@@ -13,7 +13,7 @@ constexpr int64_t kFirstVirtualId = 100;
 
 cudnnDataType_t type_of(DType dtype) {
   switch (dtype) {
-    // clang-format off
+      // clang-format off
     case DType::Float32: return CUDNN_DATA_FLOAT;
     case DType::Float16: return CUDNN_DATA_HALF;
     case DType::BFloat16: return CUDNN_DATA_BFLOAT16;
@@ -78,7 +78,8 @@ Descriptor function_of(const Activation& activation) {
 class Speller {
  public:
   explicit Speller(const Work& call) {
-    for_each_operand(call, [&](const Array& array, bool) { ids_.emplace(&array, ids_.size() + 1); });
+    for_each_operand(call,
+                     [&](const Array& array, bool) { ids_.emplace(&array, ids_.size() + 1); });
   }
 
   Operations finish() { return std::move(operations_); }
@@ -203,8 +204,8 @@ bool spell(Speller& s, const Convolution& c, int spelling) {
   if (c.residual) {
     Descriptor residual = operand(c.residual);
     if (is_scaled && spelling != 2) {
-      residual = s.pointwise(function_of(CUDNN_POINTWISE_MUL), residual,
-                             s.scalar(c.residual_scale), s.inner(layout));
+      residual = s.pointwise(function_of(CUDNN_POINTWISE_MUL), residual, s.scalar(c.residual_scale),
+                             s.inner(layout));
     }
     y = s.pointwise(function_of(CUDNN_POINTWISE_ADD), y, residual, result(),
                     spelling == 2 ? c.residual_scale : 1);

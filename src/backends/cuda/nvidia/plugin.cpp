@@ -17,4 +17,5 @@ BackendStatus status() try {
 }  // namespace
 }  // namespace ferrule::cuda
 
-FERRULE_PLUGIN(ferrule::cuda::backend_entry("cuda", ferrule::cuda::status, ferrule::cuda::nvidia_card))
+FERRULE_PLUGIN(ferrule::cuda::backend_entry("cuda", ferrule::cuda::status,
+                                            ferrule::cuda::nvidia_card))

@@ -145,7 +145,8 @@ CublasProducts::CublasProducts(const CublasLibrary& library) : lt_(library) {
 
 void CublasProducts::check(cublasStatus_t status) const {
   if (status == CUBLAS_STATUS_SUCCESS) return;
-  fail<Error>("{}cuBLASLt reports: {}", status == CUBLAS_STATUS_ALLOC_FAILED ? "out of memory: " : "",
+  fail<Error>("{}cuBLASLt reports: {}",
+              status == CUBLAS_STATUS_ALLOC_FAILED ? "out of memory: " : "",
               lt_.cublasLtGetStatusString(status));
 }
 
@@ -160,10 +161,12 @@ std::vector<std::unique_ptr<Algorithm>> CublasProducts::algorithms(const Product
   };
   wish(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, kWorkspaceBytes);
   // The other ways to join a split sum round its parts to the result's type.
-  wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  wish(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+       uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(call.b));
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment_of(call.a));
-  wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(call.residual ? call.residual : call.y));
+  wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES,
+       alignment_of(call.residual ? call.residual : call.y));
   wish(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(call.y));
 
   // Nothing needs compiling, so twice as many cost little.
@@ -189,9 +192,9 @@ std::unique_ptr<Algorithm> CublasProducts::algorithm(const Product& call,
   std::memcpy(&stored, recipe.data(), sizeof stored);
   const Problem problem(*this, least_aligned(call));
   cublasLtMatmulHeuristicResult_t result{};
-  const cublasStatus_t status =
-      lt_.cublasLtMatmulAlgoCheck(handle_, problem.operation.get(), problem.a.get(), problem.b.get(),
-                                  problem.c.get(), problem.d.get(), &stored.algorithm, &result);
+  const cublasStatus_t status = lt_.cublasLtMatmulAlgoCheck(
+      handle_, problem.operation.get(), problem.a.get(), problem.b.get(), problem.c.get(),
+      problem.d.get(), &stored.algorithm, &result);
   if (status != CUBLAS_STATUS_SUCCESS) return nullptr;
   stored.workspace_bytes = std::max(stored.workspace_bytes, result.workspaceSize);
   return std::make_unique<Chosen>(*this, stored);
