@@ -9,12 +9,12 @@ DEMO := build/demo
 PIP := $(BIN)/python -m pip install --quiet
 CONDA ?= $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 PACKAGES := scripts/install_packages.sh
-CXX_FILES = $(shell find include src python tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src python tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # Under one name for the compiler, the wheel and the tests share their objects through ccache.
 export CXX
 
-.PHONY: demo test test-all engines sdk lint format bench sanitize install tools clean
+.PHONY: demo test test-all test-gpu engines sdk cuda cuda-toolkit lint format bench sanitize install tools clean
 .NOTPARALLEL:
 
 demo: install
@@ -28,7 +28,7 @@ test: install test-release
 	$(PIP) -r requirements-test.txt
 	$(BIN)/python -m pytest -m 'not heavy'
 
-test-all: engines test lint sanitize test-aarch64
+test-all: cuda engines test lint sanitize test-aarch64
 	$(PIP) -r requirements-heavy.txt
 	$(PACKAGES) chromium || echo "Without Chromium, the report is not tested in a browser."
 	$(BIN)/python -m pytest -m heavy
@@ -40,6 +40,18 @@ test-asan: export LSAN_OPTIONS := suppressions=$(abspath tests/cpp/leaks.supp)
 engines: sdk install
 	$(PIP) -r requirements-engines.txt
 	$(PIP) --no-deps openvino  # its only other requirement reports usage to its maker
+
+# The GPU engine. It builds without a GPU, and whenever nvcc, cuDNN and cuBLASLt are there.
+cuda: cuda-toolkit install
+
+# In a folder of their own, since PyTorch's wheels ask for other versions of the same packages.
+cuda-toolkit: tools
+	cmake -P cmake/find_cuda.cmake 2>/dev/null || $(PIP) --upgrade --target .venv/cuda -r requirements-cuda.txt
+
+# Every GPU test, compute-sanitizer and the benchmark; the report is build/gpu-report.md.
+test-gpu: cuda
+	$(PIP) -r requirements-test.txt -r requirements-heavy.txt
+	$(BIN)/python bench/gpu_report.py
 
 sdk: tools
 ifeq ($(CONDA),)

@@ -1,11 +1,20 @@
 """The backends that the shared suites run on. A new engine is a line in ENGINES."""
 
+from pathlib import Path
+
 import pytest
 
 import ferrule
 from ferrule.engines.onnxruntime import OnnxRuntime
 
-ENGINES = ["ncnn", "onednn", "onnxruntime", "openvino", "tensorrt"]
+ENGINES = ["cuda", "ncnn", "onednn", "onnxruntime", "openvino", "tensorrt"]
+SIMULATED = "cuda-simulated"
+"""The CUDA engine on a card in the host's memory. Only a test that has it as a parameter sees it."""
+NEEDS = {
+    "cuda": "a GPU and `make cuda`",
+    "tensorrt": "a GPU and `pip install tensorrt`",
+    SIMULATED: "the C++ tests' build, which `make test` makes",
+}
 
 
 @ferrule.engines.register
@@ -23,20 +32,26 @@ class TensorRtForm(OnnxRuntime):
     target = "tensorrt"
 
 
+def simulated_folder():
+    """The newest build's that has no sanitizer."""
+    plugins = Path(__file__).parents[2].glob(f"build/*/simulated/libferrule_{SIMULATED}.so")
+    plain = [path for path in plugins if not path.parents[1].name.endswith("san")]
+    return max(plain, key=lambda path: path.stat().st_mtime).parent if plain else None
+
+
 def skip_if_missing(backend):
-    if backend not in ferrule.backends():
-        reason = "a GPU and `pip install tensorrt`" if backend == "tensorrt" else "`make engines`"
-        pytest.skip(f"{backend} needs {reason}")
+    if not (simulated_folder() if backend == SIMULATED else backend in ferrule.backends()):
+        pytest.skip(f"{backend} needs {NEEDS.get(backend, '`make engines`')}")
     return backend
 
 
-@pytest.fixture(scope="session", params=[*ENGINES, TensorRtForm.name])
+@pytest.fixture(scope="session", params=[*ENGINES, TensorRtForm.name, SIMULATED])
 def engine(request):
     """Each outside backend."""
     return skip_if_missing(request.param)
 
 
-@pytest.fixture(scope="session", params=[*ENGINES, Wheel.name])
+@pytest.fixture(scope="session", params=[*ENGINES, Wheel.name, SIMULATED])
 def adapter(request):
     """Each adapter, for tests of more than values."""
     return skip_if_missing(request.param)

@@ -4,7 +4,25 @@ import sys
 from pathlib import Path
 
 import pytest
-from backend_list import adapter, engine  # noqa: F401
+from backend_list import SIMULATED, adapter, engine, simulated_folder  # noqa: F401
+
+
+def has_parameter(test, backend):
+    values = test.callspec.params.values() if hasattr(test, "callspec") else ()
+    return any(isinstance(value, str) and value == backend for value in values)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for test in items:
+        if has_parameter(test, "cuda"):
+            test.add_marker(pytest.mark.gpu)
+
+
+@pytest.fixture(autouse=True)
+def _simulated_card(request, monkeypatch):
+    if has_parameter(request.node, SIMULATED) and (folder := simulated_folder()):
+        monkeypatch.setenv("FERRULE_PLUGIN_PATH", str(folder))
 
 
 @pytest.fixture(scope="session")

@@ -12,6 +12,9 @@ def run(setup, folder):
     if setup == "trt":
         option.use_trt_backend()
         option.use_gpu()
+    elif setup == "cuda":
+        option.use_paddle_backend()
+        option.use_gpu()
     elif setup == "ort":
         option.use_ort_backend()
         option.use_cpu()

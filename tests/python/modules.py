@@ -14,7 +14,7 @@ def _usable(name):
 
 # Without a GPU the graph that is lowered for TensorRT runs on ONNX Runtime.
 backend_or_lowered = pytest.mark.parametrize(
-    "backend", ["cpu", _usable("onnxruntime"), _usable("ncnn"), "tensorrt"]
+    "backend", ["cpu", _usable("cuda"), _usable("onnxruntime"), _usable("ncnn"), "tensorrt"]
 )
 
 

@@ -23,7 +23,7 @@ from paddle_scan import Trial, scan, within
 
 import ferrule
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gpu]
 
 ALL = ["cpu", "reference", *ENGINES, Wheel.name, TensorRtForm.name]
 CHOICES = {

@@ -21,6 +21,7 @@ BACKENDS = {
     "ort": "onnxruntime",
     "openvino": "openvino",
     "trt": "tensorrt",
+    "cuda": "cuda",
 }
 PARTS = {"centres": slice(0, 2), "sides": slice(2, 4), "scores": slice(4, None)}
 

@@ -7,7 +7,7 @@ from graphs import assert_close
 
 torch = pytest.importorskip("torch")
 cnn = pytest.importorskip("mmcv.cnn")
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.gpu]
 
 from mmengine import Config  # noqa: E402
 from modules import backend_or_lowered, config, randomized  # noqa: E402
