@@ -46,7 +46,9 @@ cuda: cuda-toolkit install
 
 # In a folder of their own, since PyTorch's wheels ask for other versions of the same packages.
 cuda-toolkit: tools
-	cmake -P cmake/find_cuda.cmake 2>/dev/null || $(PIP) --upgrade --target .venv/cuda -r requirements-cuda.txt
+	test -d .venv/cuda || \
+	  nvcc -std=c++20 -E -x cu -include cublasLt.h -include cudnn_graph.h /dev/null >/dev/null 2>&1 || \
+	  $(PIP) --target .venv/cuda -r requirements-cuda.txt
 
 # Every GPU test, compute-sanitizer and the benchmark; the report is build/gpu-report.md.
 test-gpu: cuda
@@ -81,7 +83,7 @@ test-aarch64: install
 	FERRULE_AARCH64=$(abspath build/aarch64/bin/ferrule) $(BIN)/python -m pytest tests/python/test_aarch64.py
 
 # clang-tidy 22 skips system headers, which makes it three times as quick, but not every release has it.
-lint: tools sdk
+lint: tools sdk cuda-toolkit
 	$(PACKAGES) libgtest-dev $(CLANG_FORMAT)
 	$(PACKAGES) clang-tidy-22 || $(PACKAGES) clang-tidy-19
 	$(PIP) -r requirements-test.txt -r requirements-lint.txt
@@ -90,7 +92,7 @@ lint: tools sdk
 	$(BIN)/mypy
 	$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	cmake --preset lint --log-level=WARNING -DPython_EXECUTABLE=$(abspath $(BIN)/python)
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
+	printf '%s\n' $(filter %.cpp %.cu,$(CXX_FILES)) | \
 	  xargs -n 1 -P $(JOBS) $$(command -v clang-tidy-22 || echo clang-tidy-19) -p build/lint --quiet
 
 format:

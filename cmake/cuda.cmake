@@ -9,10 +9,10 @@ if(NOT FERRULE_CUDA OR FERRULE_SANITIZE)
   return()
 endif()
 
-# `make cuda` installs NVIDIA's wheels into .venv.
-file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/*)
-find_program(FERRULE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH ${wheels} PATHS /usr/local/cuda
-  PATH_SUFFIXES bin)
+# Where the system lacks a part, `make cuda` installs NVIDIA's wheels, which then come first.
+file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/cuda/nvidia/*)
+find_program(FERRULE_NVCC nvcc HINTS ${wheels} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+  PATH_SUFFIXES bin NO_CACHE)
 if(NOT FERRULE_NVCC)
   return()
 endif()
@@ -20,10 +20,22 @@ file(REAL_PATH ${FERRULE_NVCC} nvcc)
 cmake_path(GET nvcc PARENT_PATH toolkit)
 cmake_path(GET toolkit PARENT_PATH toolkit)
 
+# The wheels that PyTorch brings have the headers of cuDNN and cuBLASLt too.
+foreach(python ${Python_EXECUTABLE} python3)
+  execute_process(COMMAND ${python} -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
+    OUTPUT_VARIABLE folders ERROR_QUIET)
+  list(TRANSFORM folders APPEND "/*")
+  if(folders)
+    file(GLOB more ${folders})
+    list(APPEND wheels ${more})
+  endif()
+endforeach()
+
 set(FERRULE_CUDA_INCLUDES "")
 foreach(header cuda_runtime_api.h cublasLt.h cudnn_graph.h)
   unset(folder)
-  find_path(folder ${header} HINTS ${toolkit} ENV CUDNN_PATH ${wheels} PATH_SUFFIXES include NO_CACHE)
+  find_path(folder ${header} HINTS ${toolkit} ENV CUDNN_PATH PATHS ${wheels} PATH_SUFFIXES include
+    NO_CACHE)
   if(NOT folder)
     message(WARNING "The cuda plug-in is left out: ${header} is missing. `make cuda` gets it.")
     return()

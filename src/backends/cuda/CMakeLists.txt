@@ -3,16 +3,12 @@
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/backends/cuda/nvidia/")
-if(NOT EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/planner/planner.cpp)
-  list(FILTER sources EXCLUDE REGEX "/device/backend.cpp")
-endif()
-add_library(ferrule_cuda_engine OBJECT EXCLUDE_FROM_ALL card.h ${sources})
-set_target_properties(ferrule_cuda_engine PROPERTIES LINKER_LANGUAGE CXX
+add_library(ferrule_cuda_engine OBJECT EXCLUDE_FROM_ALL ${sources})
+set_target_properties(ferrule_cuda_engine PROPERTIES
   CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
 target_link_libraries(ferrule_cuda_engine PUBLIC ferrule ferrule_headers)
 
 include(${PROJECT_SOURCE_DIR}/cmake/cuda.cmake)
-if(FERRULE_CUDA_FOUND AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/planner/planner.cpp
-   AND EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/kernels/launch.cu)
+if(FERRULE_CUDA_FOUND)
   add_subdirectory(nvidia)
 endif()

@@ -1,6 +1,3 @@
-if(NOT EXISTS ${PROJECT_SOURCE_DIR}/src/backends/cuda/planner/planner.cpp)
-  return()
-endif()
 add_executable(cuda_device_test card_test.cpp runtime_test.cpp tuner_test.cpp)
 target_include_directories(cuda_device_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp)
 target_link_libraries(cuda_device_test PRIVATE test_harness simulated_card ferrule_cuda_engine)

@@ -23,42 +23,38 @@ Constants::Uploaded Constants::upload(Plan& plan) {
     sizes[buffer.place] = std::max(sizes[buffer.place], buffer.bytes);
   }
 
-  // What is missing goes into two blocks, so that a later plan keeps only shared constants alive.
+  // What is missing goes into one block: each allocation costs time, and is rounded up.
   Uploaded uploaded{std::vector<Card::Block>(sizes.size())};
-  std::array<size_t, 2> totals{};
   std::vector<std::pair<size_t, size_t>> missing;
+  size_t total = 0;
   for (size_t i = 0; i < sizes.size(); ++i) {
-    const Constant& constant = plan.constants[i];
-    if (const auto found = entries_.find(key_of(constant)); found != entries_.end()) {
+    if (const auto found = entries_.find(key_of(plan.constants[i])); found != entries_.end()) {
       uploaded.blocks[i] = found->second.block.lock();
     }
     if (uploaded.blocks[i] || sizes[i] == 0) continue;
-    size_t& total = totals[constant.source ? 1 : 0];
     missing.emplace_back(i, total);
     total += round_up(sizes[i], kBufferAlignment);
   }
-  uploaded.own_bytes = totals[0];
   if (missing.empty()) return uploaded;
-  std::array<Card::Block, 2> wholes;
-  for (size_t i = 0; i < wholes.size(); ++i) {
-    if (totals[i] > 0) wholes[i] = memory_.obtain(totals[i], "the weights");
-  }
 
-  std::map<std::string, Entry> added;
+  const Card::Block whole = memory_.obtain(total, "the weights");
+  std::vector<std::pair<std::string, Entry>> added;
   CardMemory::Lease lease(memory_, std::nullopt, 0);
   for (const auto& [i, offset] : missing) {
     const Constant constant = std::move(plan.constants[i]);
-    const Card::Block& whole = wholes[constant.source ? 1 : 0];
     const Card::Block block(whole, static_cast<char*>(whole.get()) + offset);
     const Tensor packed = constant.pack();
     if (packed.bytes() > sizes[i]) fail<Error>("{} does not fit {} bytes", packed, sizes[i]);
     lease.lane().staging.upload(block.get(), packed.data(), packed.bytes(), lease.stream());
-    if (constant.source) added[key_of(constant)] = {constant.source.owner(), block};
+    added.emplace_back(key_of(constant), Entry{constant.source.owner(), block});
     uploaded.blocks[i] = block;
   }
   memory_.card().finish(lease.stream());
   lease.close();
-  entries_.merge(added);
+  for (size_t i = 0; i < added.size(); ++i) {
+    if (added[i].second.source.expired()) uploaded.own_bytes += sizes[missing[i].first];
+    entries_.insert(std::move(added[i]));
+  }
   return uploaded;
 }
 

@@ -15,7 +15,7 @@ class Constants {
   struct Uploaded {
     // One for each of the plan's constants.
     std::vector<Card::Block> blocks;
-    // Of those that no other plan can share.
+    // Of those that no later plan can share, since their source is gone.
     size_t own_bytes = 0;
   };
   // They are there on return. Each constant's host memory is let go as soon as it is sent.

@@ -1,5 +1,6 @@
 #include "backends/cuda/nvidia/operations.h"
 
+#include <cfloat>
 #include <map>
 
 #include "backends/cuda/device/footprint.h"
@@ -50,13 +51,14 @@ Descriptor function_of(cudnnPointwiseMode_t mode) {
 }
 
 Descriptor function_of(const Activation& activation) {
+  const auto finite = [](float bound) -> double { return std::clamp(bound, -FLT_MAX, FLT_MAX); };
   switch (activation.function) {
     case Function::Relu:
       return function_of(CUDNN_POINTWISE_RELU_FWD);
     case Function::Clamp:
       return function_of(CUDNN_POINTWISE_RELU_FWD)
-          .set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, CUDNN_TYPE_DOUBLE, double{activation.alpha})
-          .set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, double{activation.beta});
+          .set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP, CUDNN_TYPE_DOUBLE, finite(activation.alpha))
+          .set(CUDNN_ATTR_POINTWISE_RELU_UPPER_CLIP, CUDNN_TYPE_DOUBLE, finite(activation.beta));
     case Function::LeakyRelu:
       return function_of(CUDNN_POINTWISE_RELU_FWD)
           .set(CUDNN_ATTR_POINTWISE_RELU_LOWER_CLIP_SLOPE, CUDNN_TYPE_DOUBLE,
