@@ -133,7 +133,9 @@ def compare(name: str, batch: int, folder: Path, int8: bool) -> Figures:
 
         row: Figures = {"network": name, "batch": batch}
         row["torch"] = judged(apart(run_torch, name, batch, output))
-        row["fp16"] = judged(apart(run_ferrule, path, cache, output)) | apart(load_again, path, cache)
+        row["fp16"] = judged(apart(run_ferrule, path, cache, output)) | apart(
+            load_again, path, cache
+        )
         if int8:
             row["int8"] = judged(apart(run_ferrule, quantized(path, batch), cache, output))
     return row
@@ -158,7 +160,11 @@ def markdown(rows: list[Figures]) -> str:
     lines = ["| network | batch | engine | ms | MiB | error | first load, s |", "| --- " * 7 + "|"]
     steps = []
     for row in rows:
-        for key, engine in [("torch", "torch.compile"), ("fp16", "Ferrule"), ("int8", "Ferrule INT8")]:
+        for key, engine in [
+            ("torch", "torch.compile"),
+            ("fp16", "Ferrule"),
+            ("int8", "Ferrule INT8"),
+        ]:
             if not (one := row.get(key)):
                 continue
             lines.append(
@@ -166,10 +172,16 @@ def markdown(rows: list[Figures]) -> str:
                 f"{one['mb']:.0f} | {one['error']:.1e} | {one['first_load']:.0f} |"
             )
             if "slowest" in one:
-                steps += ["", f"The slowest steps of {row['network']} at {row['batch']}, {key}:", ""]
+                steps += [
+                    "",
+                    f"The slowest steps of {row['network']} at {row['batch']}, {key}:",
+                    "",
+                ]
                 steps += [f"- {step}" for step in one["slowest"]]
     lines += ["", "| target | measured | met |", "| --- " * 3 + "|"]
-    lines += [f"| {aim} | {got:.2f} | {'yes' if met else 'NO'} |" for aim, got, met in targets(rows)]
+    lines += [
+        f"| {aim} | {got:.2f} | {'yes' if met else 'NO'} |" for aim, got, met in targets(rows)
+    ]
     return "\n".join(lines + steps)
 
 

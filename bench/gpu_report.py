@@ -42,7 +42,9 @@ def sanitizer_sections() -> list[tuple[str, bool]]:
         return [not_run("compute-sanitizer", "It is not installed.")]
     options = ["--error-exitcode=1", "--report-api-errors=no", "--kernel-name", "kns=ferrule"]
     return [
-        section(f"compute-sanitizer {tool}", [program, f"--tool={tool}", *options, *PYTEST, *SANITIZED])
+        section(
+            f"compute-sanitizer {tool}", [program, f"--tool={tool}", *options, *PYTEST, *SANITIZED]
+        )
         for tool in SANITIZER_TOOLS
     ]
 

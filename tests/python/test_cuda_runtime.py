@@ -160,14 +160,14 @@ def test_a_second_load_times_nothing_and_repeats_the_bits(card, tmp_path, monkey
 
 
 def test_running_out_of_memory_is_survived(card, tmp_path, monkeypatch):
-    """The outer product takes 4 TB."""
+    """The outer product takes 256 GiB."""
     monkeypatch.setenv("FERRULE_SIMULATED_BYTES", str(1 << 30))
     g = Graph()
     x = g.input([4, 1], ["n", 1])
     path = g.output(g.ReduceMax(g.Softmax(g.Mul(x, g.Transpose(x))), [1])).save(tmp_path)
     runtime = ferrule.Runtime(path, card, limits={"memory_bytes": 1 << 50})
     with pytest.raises(ferrule.Error, match="out of memory"):
-        runtime.infer(image(1 << 20, 1))
+        runtime.infer(image(1 << 18, 1))
     assert_close(runtime.infer(g.feed), onnxruntime_outputs(path, g.feed))
 
 

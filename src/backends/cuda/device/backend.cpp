@@ -82,7 +82,11 @@ BackendEntry backend_entry(std::string name, std::function<BackendStatus()> stat
     const int index = integer_option(options, "device", 0, INT32_MAX).value_or(0);
     return std::make_unique<CudaBackend>(open(index), options);
   };
-  return {.name = std::move(name), .status = std::move(status), .create = create, .options = {"device", "streams", "candidates", "cache_folder"}, .counts_rows = true};
+  return {.name = std::move(name),
+          .status = std::move(status),
+          .create = create,
+          .options = {"device", "streams", "candidates", "cache_folder"},
+          .counts_rows = true};
 }
 
 }  // namespace ferrule::cuda
