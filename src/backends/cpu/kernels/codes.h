@@ -68,4 +68,31 @@ struct Encoder {
   }
 };
 
+// Calls body(write) for a result that is in steps. write(steps, row, column, coverage) then takes a
+// vector of a region, counted from its corner, through the optional residual to its codes.
+template <class Body>
+FERRULE_INLINE void with_writer(const Requantization& result, int64_t first_row,
+                                int64_t first_column, const Body& body) {
+  const CodeRows y = result.codes.from(first_row, first_column);
+  const Encoder encode = Encoder::of(result.rounding);
+  const Residual& residual = result.residual;
+  if (residual.codes.data == nullptr) {
+    return body([&](Vec steps, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
+      store_codes(encode(steps), y.data + row * y.pitch + c, part);
+    });
+  }
+  const CodeRows x = residual.codes.from(first_row, first_column);
+  const Vec low = splat(residual.rounds_own ? residual.own_low : -__builtin_inff());
+  const Vec high = splat(residual.rounds_own ? residual.own_high : __builtin_inff());
+  const Vec rounder = splat(residual.rounds_own ? kRounder : 0);
+  const Vec own_factor = splat(residual.own_factor);
+  const Vec zero = splat(residual.zero);
+  const Vec factor = splat(residual.factor);
+  body([&](Vec steps, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
+    const Vec own = clamp(steps, low, high) + rounder - rounder;
+    const Vec other = load(x.data + row * x.pitch + c, part) - zero;
+    store_codes(encode(own * own_factor + other * factor), y.data + row * y.pitch + c, part);
+  });
+}
+
 }  // namespace ferrule::cpu::FERRULE_ISA

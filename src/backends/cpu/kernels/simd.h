@@ -31,7 +31,9 @@ constexpr int kPanelVectors = kLanes == 16 || HWY_ARCH_ARM_A64 ? 4 : 2;
 // Narrower tiles have eight rows. NEON keeps a vector of each row in a register too.
 constexpr int kSixRowVectors = HWY_ARCH_ARM_A64 ? 3 : kPanelVectors;
 
-kernel::Product product;
+kernel::Product product, bf16_product;
+kernel::NarrowRows narrow_rows;
+kernel::NarrowWeights narrow_weights;
 kernel::Depthwise depthwise;
 kernel::WinogradInput winograd_input;
 kernel::WinogradWeights winograd_weights;

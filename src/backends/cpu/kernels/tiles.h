@@ -10,9 +10,10 @@ struct Prefetcher {
   uintptr_t address;
   uintptr_t step;
 
+  static constexpr int64_t kLine = 64;
+
   // Over `size` elements of four bytes.
   static FERRULE_INLINE Prefetcher over(const void* weights, int64_t size, int64_t steps) {
-    constexpr int64_t kLine = 64;
     return {reinterpret_cast<uintptr_t>(weights),
             static_cast<uintptr_t>(least(kLine, (size * 4 + steps - 1) / steps))};
   }
