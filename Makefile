@@ -9,12 +9,12 @@ DEMO := build/demo
 PIP := $(BIN)/python -m pip install --quiet
 CONDA ?= $(firstword $(shell command -v micromamba; command -v mamba; command -v conda; true))
 PACKAGES := scripts/install_packages.sh
-CXX_FILES = $(shell find include src python tests examples -name '*.cpp' -o -name '*.h')
+CXX_FILES = $(shell find include src python tests examples -name '*.cpp' -o -name '*.h' -o -name '*.cu' -o -name '*.cuh')
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # Under one name for the compiler, the wheel and the tests share their objects through ccache.
 export CXX
 
-.PHONY: demo test test-all engines sdk lint format bench sanitize install tools clean
+.PHONY: demo test test-all test-gpu engines sdk cuda cuda-toolkit lint format bench sanitize install tools clean
 .NOTPARALLEL:
 
 demo: install
@@ -28,7 +28,7 @@ test: install test-release
 	$(PIP) -r requirements-test.txt
 	$(BIN)/python -m pytest -m 'not heavy'
 
-test-all: engines test lint sanitize test-aarch64
+test-all: cuda engines test lint sanitize test-aarch64
 	$(PIP) -r requirements-heavy.txt
 	$(PACKAGES) chromium || echo "Without Chromium, the report is not tested in a browser."
 	$(BIN)/python -m pytest -m heavy
@@ -40,6 +40,20 @@ test-asan: export LSAN_OPTIONS := suppressions=$(abspath tests/cpp/leaks.supp)
 engines: sdk install
 	$(PIP) -r requirements-engines.txt
 	$(PIP) --no-deps openvino  # its only other requirement reports usage to its maker
+
+# The GPU engine. It builds without a GPU, and whenever nvcc, cuDNN and cuBLASLt are there.
+cuda: cuda-toolkit install
+
+# In a folder of their own, since PyTorch's wheels ask for other versions of the same packages.
+cuda-toolkit: tools
+	test -d .venv/cuda || \
+	  nvcc -std=c++20 -E -x cu -include cublasLt.h -include cudnn_graph.h /dev/null >/dev/null 2>&1 || \
+	  $(PIP) --target .venv/cuda -r requirements-cuda.txt
+
+# Every GPU test, compute-sanitizer and the benchmark; the report is build/gpu-report.md.
+test-gpu: cuda
+	$(PIP) -r requirements-test.txt -r requirements-heavy.txt
+	$(BIN)/python bench/gpu_report.py
 
 sdk: tools
 ifeq ($(CONDA),)
@@ -69,7 +83,7 @@ test-aarch64: install
 	FERRULE_AARCH64=$(abspath build/aarch64/bin/ferrule) $(BIN)/python -m pytest tests/python/test_aarch64.py
 
 # clang-tidy 22 skips system headers, which makes it three times as quick, but not every release has it.
-lint: tools sdk
+lint: tools sdk cuda-toolkit
 	$(PACKAGES) libgtest-dev $(CLANG_FORMAT)
 	$(PACKAGES) clang-tidy-22 || $(PACKAGES) clang-tidy-19
 	$(PIP) -r requirements-test.txt -r requirements-lint.txt
@@ -78,7 +92,7 @@ lint: tools sdk
 	$(BIN)/mypy
 	$(CLANG_FORMAT) --dry-run --Werror $(CXX_FILES)
 	cmake --preset lint --log-level=WARNING -DPython_EXECUTABLE=$(abspath $(BIN)/python)
-	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | \
+	printf '%s\n' $(filter %.cpp %.cu,$(CXX_FILES)) | \
 	  xargs -n 1 -P $(JOBS) $$(command -v clang-tidy-22 || echo clang-tidy-19) -p build/lint --quiet
 
 format:

@@ -45,7 +45,7 @@ void add_conv(Net& net, const Geometry& geometry, int64_t groups, int64_t inputs
   Value* weights =
       net.weights(filters, 1 / std::sqrt(static_cast<float>(product(filters, 1, filters.size()))));
   Value* bias = net.chance(0.7) ? net.weights({groups * outputs}) : nullptr;
-  net.output(net.epilogue(net.add(Conv{geometry.window, groups}, {x, weights, bias}), 1));
+  net.output(net.epilogue(net.add(Conv{geometry.window, groups}, {net.factor(x), net.factor(weights), bias}), 1));
 }
 
 TEST(CpuConv, Dense) {
@@ -55,6 +55,7 @@ TEST(CpuConv, Dense) {
     add_conv(net, geometry, 1, inputs, net.channels());
   };
   expect_tuned(check_against_reference(150, build), {"conv", "conv_stem"});
+  check_in_bf16(60, build, {"conv", "conv_stem"});
 }
 
 TEST(CpuConv, Grouped) {
@@ -64,7 +65,8 @@ TEST(CpuConv, Grouped) {
     const int64_t outputs = net.chance(0.6) ? inputs : net.one_of({2, 3, 17});
     add_conv(net, geometry, net.between(2, 9), inputs, outputs);
   };
-  expect_tuned(check_against_reference(100, build), {"conv"});
+  expect_tuned(check_against_reference(130, build), {"conv", "narrow_groups"});
+  check_in_bf16(30, build, {"conv"});
 }
 
 TEST(CpuConv, DeeperThanOneChunk) {
@@ -76,6 +78,7 @@ TEST(CpuConv, DeeperThanOneChunk) {
     add_conv(net, geometry, 1, inputs, net.channels());
   };
   expect_tuned(check_against_reference(25, build), {"conv"});
+  check_in_bf16(15, build, {"conv"});
 }
 
 TEST(CpuConv, Depthwise) {
@@ -86,6 +89,17 @@ TEST(CpuConv, Depthwise) {
   expect_tuned(check_against_reference(250, build), {"depthwise"});
 }
 
+// The same stride both ways, which has a kernel of its own.
+TEST(CpuConv, DepthwiseThreeByThree) {
+  const auto build = [](Net& net) {
+    const int64_t stride = net.between(1, 2);
+    Window window{{3, 3}, {stride, stride}};
+    for (int side = 0; side < 4; ++side) window.pads.push_back(net.one_of({0, 1, 1, 1, 2, 4}));
+    add_conv(net, {window, {net.between(3, 9), net.between(3, 16)}}, net.channels(), 1, 1);
+  };
+  expect_tuned(check_against_reference(100, build), {"depthwise"});
+}
+
 TEST(CpuConv, Winograd) {
   const auto build = [](Net& net) {
     Window window{{3, 3}};
@@ -93,7 +107,8 @@ TEST(CpuConv, Winograd) {
     const int64_t largest = net.one_of({10, 27});
     const Geometry geometry{window, {net.between(5, largest), net.between(5, largest)}};
     const int64_t inputs = net.one_of({16, 17, 32, 41});
-    add_conv(net, geometry, 1, inputs, net.one_of({9, 16, 33, 70}));
+    const int64_t groups = net.one_of({1, 1, 1, 3});
+    add_conv(net, geometry, groups, inputs, net.one_of({9, 16, 33, 70}));
   };
   expect_tuned(check_against_reference(60, build), {"winograd2", "winograd4"});
 }
@@ -133,9 +148,10 @@ TEST(CpuConv, Transposed) {
     Value* x = net.input(joined({net.between(1, 2), inputs}, geometry.input));
     Value* weights = net.weights(joined({inputs, outputs}, op.window.kernel_shape), 0.2F);
     Value* bias = net.chance(0.7) ? net.weights({op.group * outputs}) : nullptr;
-    net.output(net.epilogue(net.add(op, {x, weights, bias}), 1));
+    net.output(net.epilogue(net.add(op, {net.factor(x), net.factor(weights), bias}), 1));
   };
   expect_tuned(check_against_reference(100, build), {"conv_transpose"});
+  check_in_bf16(40, build, {"conv_transpose"});
 }
 
 TEST(CpuPool, Windows) {

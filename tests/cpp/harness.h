@@ -26,7 +26,7 @@ class Net {
   // A count on either side of some vector or panel width, for each instruction set.
   int64_t channels();
   Ints permutation(size_t rank);
-  // From a normal distribution.
+  // From a normal distribution; numbers of bfloat16 if `is_bf16`.
   Tensor random(const Shape& shape, float scale = 1);
 
   Value* input(Tensor data);
@@ -36,6 +36,9 @@ class Net {
   Value* weights(const Shape& shape, float scale = 1);
   Value* ints(const Ints& values) { return graph.ints(values); }
   Value* add(Op op, Values inputs) { return graph.add(std::move(op), std::move(inputs)); }
+
+  // A factor of a product. If `is_bf16` it goes to that type and back, as in a widened graph.
+  Value* factor(Value* x);
 
   // Any activation that the cpu backend has a kernel for.
   Value* activation(Value* x);
@@ -47,6 +50,7 @@ class Net {
 
   Graph graph;
   NamedTensors feed;
+  bool is_bf16 = false;
 
  private:
   std::mt19937 random_;
@@ -61,6 +65,11 @@ bool same_bits(const std::vector<Tensor>& a, const std::vector<Tensor>& b);
 // here, with the same bits on one thread and on three. Returns the kernels that ran.
 std::set<std::string> check_against_reference(int seeds, const std::function<void(Net&)>& build,
                                               double tolerance = 2e-5);
+
+// The same for nets in bfloat16. Their numbers need no rounding, so the tolerance stays tight. The
+// kernels are expected with "_bf16" where the processor has such.
+void check_in_bf16(int seeds, const std::function<void(Net&)>& build,
+                   std::initializer_list<std::string> kernels, double tolerance = 2e-5);
 
 // Expects that these kernels ran, and no reference kernel.
 void expect_tuned(const std::set<std::string>& used, std::initializer_list<const char*> kernels);

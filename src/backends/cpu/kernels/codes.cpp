@@ -35,34 +35,6 @@ FERRULE_INLINE void for_each_scaled(const Requantization& result, Rows sums, Reg
   }
 }
 
-void steps_to_codes(const Requantization& result, Rows sums, Region region) {
-  const CodeRows y = result.codes.from(region.row, region.column);
-  const Encoder encode = Encoder::of(result.rounding);
-  for_each_scaled(result, sums, region,
-                  [&](Vec steps, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
-                    store_codes(encode(steps), y.data + row * y.pitch + c, part);
-                  });
-}
-
-void steps_and_residual_to_codes(const Requantization& result, Rows sums, Region region) {
-  const Residual& residual = result.residual;
-  const CodeRows x = residual.codes.from(region.row, region.column);
-  const CodeRows y = result.codes.from(region.row, region.column);
-  const Encoder encode = Encoder::of(result.rounding);
-  const Vec low = splat(residual.rounds_own ? residual.own_low : -__builtin_inff());
-  const Vec high = splat(residual.rounds_own ? residual.own_high : __builtin_inff());
-  const Vec rounder = splat(residual.rounds_own ? kRounder : 0);
-  const Vec own_factor = splat(residual.own_factor);
-  const Vec zero = splat(residual.zero);
-  const Vec factor = splat(residual.factor);
-  for_each_scaled(
-      result, sums, region, [&](Vec steps, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
-        const Vec own = clamp(steps, low, high) + rounder - rounder;
-        const Vec other = load(x.data + row * x.pitch + c, part) - zero;
-        store_codes(encode(own * own_factor + other * factor), y.data + row * y.pitch + c, part);
-      });
-}
-
 // Floats that are to be codes stay where the sums were until then.
 void through_epilogue(const Requantization& result, Rows sums, Region region) {
   const Epilogue epilogue = result.epilogue.from(region.row, region.column);
@@ -140,8 +112,9 @@ FERRULE_INLINE void for_each_bytes(int64_t columns, const Body& body) {
 
 void requantize(const Requantization& result, Rows sums, const Region& region) {
   if (!result.in_steps) return through_epilogue(result, sums, region);
-  if (result.residual.codes.data == nullptr) return steps_to_codes(result, sums, region);
-  steps_and_residual_to_codes(result, sums, region);
+  with_writer(result, region.row, region.column, [&](const auto& write) FERRULE_LAMBDA {
+    for_each_scaled(result, sums, region, write);
+  });
 }
 
 void quantize(Rows x, const Rounding& rounding, CodeRows y, int64_t rows, int64_t columns) {
