@@ -64,11 +64,11 @@ TEST(CpuConv, Dense) {
 TEST(CpuConv, Grouped) {
   const auto build = [](Net& net) {
     const Geometry geometry = random_geometry(net, 3);
-    const int64_t inputs = net.one_of({1, 2, 4, 5, 8, 16});
-    const int64_t outputs = net.chance(0.6) ? inputs : net.one_of({2, 3, 17});
+    const int64_t inputs = net.one_of({1, 2, 3, 4, 5, 8, 16});
+    const int64_t outputs = net.chance(0.4) ? inputs : net.one_of({2, 3, 4, 8, 17});
     add_conv(net, geometry, net.between(2, 9), inputs, outputs);
   };
-  expect_tuned(check_against_reference(130, build), {"conv", "narrow_groups"});
+  expect_tuned(check_against_reference(200, build), {"conv", "narrow_groups"});
   check_in_bf16(30, build, {"conv"});
 }
 
@@ -101,6 +101,19 @@ TEST(CpuConv, DepthwiseThreeByThree) {
     add_conv(net, {window, {net.between(3, 9), net.between(3, 16)}}, net.channels(), 1, 1);
   };
   expect_tuned(check_against_reference(100, build), {"depthwise"});
+}
+
+// Larger than L2, so that each fetches the rows that it will need next.
+TEST(CpuConv, LargeMaps) {
+  const auto build = [](Net& net) {
+    const int64_t kernel = net.one_of({1, 3});
+    const int64_t stride = net.between(1, kernel == 1 ? 1 : 2);
+    const Geometry geometry{{{kernel, kernel}, {stride, stride}, {}, Ints(4, kernel / 2)},
+                            {101, 90}};
+    if (kernel == 3) return add_conv(net, geometry, 33, 1, 1);
+    add_conv(net, geometry, 1, 9, 33);
+  };
+  expect_tuned(check_against_reference(6, build), {"conv", "depthwise"});
 }
 
 TEST(CpuConv, Winograd) {

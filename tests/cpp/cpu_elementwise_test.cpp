@@ -5,6 +5,7 @@
 #include "ops/binary.h"
 #include "ops/norm.h"
 #include "ops/pool.h"
+#include "ops/ranking.h"
 #include "ops/reduce.h"
 #include "ops/resize.h"
 #include "ops/softmax.h"
@@ -93,12 +94,36 @@ TEST(CpuReduce, AnyAxes) {
     const Shape shape = random_shape(net, 1);
     Ints axes = net.permutation(shape.size());
     axes.resize(net.between(0, std::ssize(shape)));
-    const Reduce op{net.one_of({Reduce::Sum, Reduce::Mean, Reduce::Max, Reduce::Min}),
+    const Reduce op{net.one_of({Reduce::Sum, Reduce::Mean, Reduce::Max, Reduce::Min, Reduce::L1,
+                                Reduce::L2, Reduce::SumSquare}),
                     net.chance(0.5), net.chance(0.3)};
     Value* x = net.input(shape);
     net.output(net.add(op, {x, net.ints(axes)}));
   };
   expect_tuned(check_against_reference(300, build), {"reduce"});
+}
+
+TEST(CpuReduce, FindsExtremesAmongTiesAndNaN) {
+  const auto build = [](Net& net) {
+    const Shape shape = random_shape(net, 1);
+    Tensor data = net.random(shape, 3);
+    const double odd = net.one_of({0.0, 0.05});
+    for (float& value : data.values<float>())
+      value = net.chance(odd) ? net.one_of({NAN, HUGE_VALF, -HUGE_VALF}) : std::round(value);
+    const ArgExtreme op{net.chance(0.5), net.between(-1, std::ssize(shape) - 1), net.chance(0.5),
+                        net.chance(0.5)};
+    net.output(net.add(op, {net.chance(0.7) ? net.input(data) : net.input(shape)}));
+  };
+  expect_tuned(check_against_reference(150, build, 0), {"arg_extreme"});
+}
+
+TEST(CpuElementwise, MishThatIsSpelledOut) {
+  const auto build = [](Net& net) {
+    Value* x = net.input(random_shape(net, 1), 8);
+    Value* gate = net.add(Unary(Unary::Tanh), {net.add(Unary(Unary::Softplus), {x})});
+    net.output(net.add(Binary{Binary::Mul}, net.chance(0.5) ? Values{x, gate} : Values{gate, x}));
+  };
+  expect_tuned(check_against_reference(10, build), {"activation"});
 }
 
 // A large mean beside a small spread is what sums of squares, and plain float sums, get wrong.

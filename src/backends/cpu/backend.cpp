@@ -2,6 +2,7 @@
 #include "backends/cpu/bf16.h"
 #include "backends/cpu/concats.h"
 #include "backends/cpu/dynamic_quantization.h"
+#include "backends/cpu/idioms.h"
 #include "backends/cpu/isa.h"
 #include "backends/cpu/planner.h"
 #include "backends/cpu/quantized.h"
@@ -31,6 +32,7 @@ class CpuBackend final : public Backend, Target {
   std::unique_ptr<Executable> compile(Graph graph, const InputRanges&) override {
     // A plan that was split may have parted a node from the codes of its input.
     dequantize_other_constants(graph);
+    respell_idioms(graph);
     nest_concats(graph);
     return std::make_unique<Plan>(resources_, Planner(resources_, std::move(graph)).finish());
   }

@@ -43,19 +43,24 @@ FERRULE_INLINE void transpose_four(const float* in, int64_t in_pitch, float* out
   hn::StoreU(hn::InterleaveUpper(four, high_even, high_odd), four, out + 3 * out_pitch);
 }
 
-// Three planes into pixels, as at the start of most networks. Returns whether that is the case.
+// Three planes into pixels, as at the start of most networks, or two, as in a channel shuffle.
+// Returns whether that is the case.
 template <class T>
 bool interleave_planes(StridedOf<T> x, StridedOf<T> y, int64_t rows, int64_t columns) {
   const hn::ScalableTag<T> tag;
   constexpr int64_t kCount = hn::MaxLanes(tag);
-  if (x.row_stride != 1 || y.column_stride != 1 || columns != 3 || y.row_stride != 3 ||
-      rows < kCount) {
+  if (x.row_stride != 1 || y.column_stride != 1 || (columns != 2 && columns != 3) ||
+      y.row_stride != columns || rows < kCount) {
     return false;
   }
   for (int64_t next = 0; next < rows; next += kCount) {
     const int64_t r = least(next, rows - kCount);
     const auto plane = [&](int64_t c) FERRULE_LAMBDA { return hn::LoadU(tag, from(x, r, c).data); };
-    hn::StoreInterleaved3(plane(0), plane(1), plane(2), tag, y.data + 3 * r);
+    if (columns == 2) {
+      hn::StoreInterleaved2(plane(0), plane(1), tag, y.data + 2 * r);
+    } else {
+      hn::StoreInterleaved3(plane(0), plane(1), plane(2), tag, y.data + 3 * r);
+    }
   }
   return true;
 }

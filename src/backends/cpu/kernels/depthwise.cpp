@@ -17,22 +17,31 @@ struct Run {
   int64_t last;
 };
 
-// What a lane reads: its own channel,
+// How the lanes of the output's vector from channel c on get their inputs: each its own channel,
 struct Own {
-  static FERRULE_INLINE Own of(int64_t /*group*/, int64_t /*member*/) { return {}; }
-  FERRULE_INLINE Vec operator()(Vec x) const { return x; }
+  template <class T, class Part, class Body>
+  static FERRULE_INLINE void for_each_input(const DepthwiseLines<T>& row, int64_t c, Part part,
+                                            const Body& body) {
+    body([&](const T* pixel) FERRULE_LAMBDA { return input_at(pixel + c, row.zero, part); });
+  }
 };
 
-// or one member of its group.
-struct Member {
-  decltype(hn::IndicesFromVec(kTag, hn::Zero(kIntTag))) lanes;
-
-  static FERRULE_INLINE Member of(int64_t group, int64_t member) {
-    const auto first =
-        hn::And(hn::Iota(kIntTag, 0), hn::Set(kIntTag, static_cast<int32_t>(-group)));
-    return {hn::IndicesFromVec(kTag, first + hn::Set(kIntTag, static_cast<int32_t>(member)))};
+// or each input of its group in turn.
+struct Grouped {
+  template <class Part, class Body>
+  static FERRULE_INLINE void for_each_input(const DepthwiseLines<float>& row, int64_t c,
+                                            Part /*part*/, const Body& body) {
+    const int shift = __builtin_ctzll(row.group_outputs);
+    const int64_t first = (c >> shift) * row.group_inputs;
+    const Partial inputs{(least(kLanes, row.channels - c) >> shift) * row.group_inputs};
+    const auto starts = hn::ShiftRightSame(hn::Iota(kIntTag, 0), shift) *
+                        hn::Set(kIntTag, static_cast<int32_t>(row.group_inputs));
+    for (int32_t input = 0; input < row.group_inputs; ++input) {
+      const auto lanes = hn::IndicesFromVec(kTag, starts + hn::Set(kIntTag, input));
+      body([&](const float* pixel)
+               FERRULE_LAMBDA { return hn::TableLookupLanes(load(pixel + first, inputs), lanes); });
+    }
   }
-  FERRULE_INLINE Vec operator()(Vec x) const { return hn::TableLookupLanes(x, lanes); }
 };
 
 // With the width and the stride fixed, each input is loaded once for all the taps that use it.
@@ -81,20 +90,17 @@ void convolve_run(const DepthwiseLines<T> row,
                   const Run run) {  // NOLINT(performance-unnecessary-value-param)
   const FloatWriter write =
       FloatWriter::of(row.y.from(run.output, 0), row.epilogue.from(run.output, 0));
-  const int64_t group = __is_same(Pick, Own) ? 1 : row.group;
   const int64_t row_taps = row.kernel_width * kLanes;
   for_each_vector(row.channels, [&](int64_t c, auto part) FERRULE_LAMBDA {
     Vec sums[kRun];
     const Vec bias = write.start(c, part);
     FERRULE_UNROLL for (Vec& sum : sums) sum = bias;
-    const float* taps = row.weights + c * group * row.kernel_rows * row.kernel_width;
-    for (int64_t member = 0; member < group; ++member) {
-      const auto read = [&, pick = Pick::of(group, member)](const T* x)
-                            FERRULE_LAMBDA { return pick(input_at(x, row.zero, part)); };
+    const float* taps = row.weights + c * row.group_inputs * row.kernel_rows * row.kernel_width;
+    Pick::for_each_input(row, c, part, [&](const auto& read) FERRULE_LAMBDA {
       for (int64_t r = 0; r < row.kernel_rows; ++r, taps += row_taps) {
-        if (row.rows[r] != nullptr) Window::add_row(sums, row, run, row.rows[r] + c, taps, read);
+        if (row.rows[r] != nullptr) Window::add_row(sums, row, run, row.rows[r], taps, read);
       }
-    }
+    });
     FERRULE_UNROLL for (int i = 0; i < kRun; ++i) {
       if (i == run.count) break;
       write(sums[i], i, c, part);
@@ -148,7 +154,7 @@ void convolve(const DepthwiseLines<T>& lines) {
 }  // namespace
 
 void depthwise(const DepthwiseLines<float>& lines) {
-  if (lines.group > 1) return convolve<Member>(lines);
+  if (lines.group_outputs > 1) return convolve<Grouped>(lines);
   if (!is_rolling(lines)) return convolve<Own>(lines);
   roll(lines);
   finish(lines.epilogue, lines.y, lines.lines * lines.output_width, lines.channels);

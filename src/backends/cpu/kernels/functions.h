@@ -103,13 +103,67 @@ FERRULE_INLINE Vec log_erfc(Vec t) {
 
 FERRULE_INLINE Vec erf(Vec x) { return hn::CopySign(expm1(log_erfc(hn::Abs(x))), x); }
 
-// The normal distribution's tail beyond |x| is 2^fit. Past the fit's end it is below 4e-9.
-FERRULE_INLINE Vec gelu(Vec x) {
-  const Vec t = hn::Abs(x);
+#ifdef __AVX512BW__
+// The normal distribution's tail as 32 quartics, each in the distance from its own multiple of the
+// width. Picking their coefficients takes permutations, which leave the multipliers free.
+struct TailPieces {
+  static constexpr int kCount = 32;
+  static constexpr double kWidth = 3.0 / 16;
+
+  // By power. The last piece is zero, for a tail below 6e-9.
+  alignas(64) float coefficients[5][kCount] = {};
+
+  // Each piece's Taylor series also gives the tail and the density at the next.
+  consteval TailPieces() {
+    constexpr int kTerms = 24;
+    double tail = 0.5;
+    double density = 0.3989422804014327;
+    for (int piece = 0; piece + 1 < kCount; ++piece) {
+      double of_tail[kTerms] = {tail};
+      double of_density[kTerms] = {density};
+      for (int n = 1; n < kTerms; ++n) {
+        const double earlier = n > 1 ? of_density[n - 2] : 0;
+        of_tail[n] = -kWidth * of_density[n - 1] / n;
+        of_density[n] = -kWidth * kWidth * (piece * of_density[n - 1] + earlier) / n;
+        tail += of_tail[n];
+        density += of_density[n];
+      }
+      // Chebyshev's nearest to the fifth power, from -1/2 to 1/2.
+      of_tail[3] += of_tail[5] * 5 / 16;
+      of_tail[1] -= of_tail[5] * 5 / 256;
+      for (int n = 0; n < 5; ++n) coefficients[n][piece] = static_cast<float>(of_tail[n]);
+    }
+  }
+};
+
+FERRULE_INLINE Vec normal_tail(Vec t) {
+  static constexpr TailPieces kPieces;
+  const Vec place = at_most(t * splat(1 / TailPieces::kWidth), splat(TailPieces::kCount - 1));
+  // The piece's number is in the low bits.
+  const Vec rounded = place + splat(0x1.8p23F);
+  const auto coefficient = [&](int power) FERRULE_LAMBDA {
+    const float* all = kPieces.coefficients[power];
+    return Vec{_mm512_permutex2var_ps(load(all).raw, _mm512_castps_si512(rounded.raw),
+                                      load(all + kLanes).raw)};
+  };
+  const Vec distance = place - (rounded - splat(0x1.8p23F));
+  Vec sum = coefficient(4);
+  FERRULE_UNROLL for (int power = 3; power >= 0; --power) sum =
+      hn::MulAdd(sum, distance, coefficient(power));
+  return sum;
+}
+#else
+// Past the fit's end it is below 4e-9.
+FERRULE_INLINE Vec normal_tail(Vec t) {
   const Vec fit =
       polynomial(t, -2.44065696e-06F, 3.72393666e-05F, -0.000186180897F, -0.000118046011F,
                  0.00702214502F, -0.0524621293F, -0.459219174F, -1.15110416F, -1.0F);
-  const Vec tail = hn::IfThenZeroElse(hn::Gt(t, splat(5.8F)), exp2(fit));
+  return hn::IfThenZeroElse(hn::Gt(t, splat(5.8F)), exp2(fit));
+}
+#endif
+
+FERRULE_INLINE Vec gelu(Vec x) {
+  const Vec tail = normal_tail(hn::Abs(x));
   return x * hn::IfThenElse(hn::Lt(x, splat(0)), tail, splat(1) - tail);
 }
 

@@ -102,13 +102,17 @@ struct DepthwiseLines {
   int64_t kernel_rows = 0;
   // Whether the window moves down as it moves across, so that lines share their input rows.
   bool is_isotropic = false;
+  // Whether the input and the output are too large to be in L2.
+  bool streams = false;
   // The distance between the input's pixels.
   int64_t pitch = 0;
   int64_t input_width = 0;
   int64_t output_width = 0;
+  // Of the output.
   int64_t channels = 0;
-  // The channels of a group, in and out: a power of two, less than a vector's lanes. 1 for codes.
-  int64_t group = 1;
+  // A group's outputs divide a vector's lanes, and its inputs are no more. Both are 1 for codes.
+  int64_t group_outputs = 1;
+  int64_t group_inputs = 1;
   int64_t kernel_width = 0;
   int64_t stride = 0;
   int64_t dilation = 0;

@@ -8,6 +8,14 @@ namespace {
 // its digits are lost.
 constexpr int64_t kBatch = 128;
 
+// A reduction is a chain of steps that each wait for the last, so this many go side by side.
+constexpr int kTogether = 4;
+
+template <class Body>
+FERRULE_INLINE void for_each_together(const Body& body) {
+  FERRULE_UNROLL for (int i = 0; i < kTogether; ++i) body(i);
+}
+
 struct Sum {
   static constexpr float kStart = 0;
   static FERRULE_INLINE Vec join(Vec a, Vec b) { return a + b; }
@@ -53,12 +61,76 @@ FERRULE_INLINE Vec fold_row(int64_t columns, const Term& term) {
 
 template <class Kind>
 void down_columns(Rows x, int64_t rows, int64_t columns, float factor, float* y) {
-  for_each_vector(columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-    const Vec total = fold<Kind>(
-        rows, [&](int64_t r) FERRULE_LAMBDA { return load(x.data + r * x.pitch + c, part); });
-    store(total * splat(factor), y + c, part);
+  int64_t done = 0;
+  for (; rows > 0 && done + kTogether * kLanes <= columns; done += kTogether * kLanes) {
+    Vec totals[kTogether] = {};
+    for (int64_t first = 0; first < rows; first += kBatch) {
+      const float* row = x.data + first * x.pitch + done;
+      Vec batch[kTogether];
+      for_each_together([&](int i) FERRULE_LAMBDA { batch[i] = load(row + i * kLanes); });
+      for (int64_t r = least(kBatch, rows - first); r > 1; --r) {
+        row += x.pitch;
+        for_each_together(
+            [&](int i) FERRULE_LAMBDA { batch[i] = Kind::join(batch[i], load(row + i * kLanes)); });
+      }
+      for_each_together([&](int i) FERRULE_LAMBDA {
+        totals[i] = first == 0 ? batch[i] : Kind::join(totals[i], batch[i]);
+      });
+    }
+    for_each_together(
+        [&](int i) FERRULE_LAMBDA { store(totals[i] * splat(factor), y + done + i * kLanes); });
+  }
+  for_each_vector(columns - done, [&](int64_t c, auto part) FERRULE_LAMBDA {
+    const Vec total = fold<Kind>(rows, [&](int64_t r) FERRULE_LAMBDA {
+      return load(x.data + r * x.pitch + done + c, part);
+    });
+    store(total * splat(factor), y + done + c, part);
   });
 }
+
+// totals[r] = the sum along a row, and across the lanes, of what terms(column, coverage, values)
+// leaves in values[r].
+template <class Terms>
+FERRULE_INLINE void sum_together(int64_t columns, Vec (&totals)[kTogether], const Terms& terms) {
+  for_each_together([&](int r) FERRULE_LAMBDA { totals[r] = splat(0); });
+  for (int64_t start = 0; start < columns; start += kBatch * kLanes) {
+    Vec sums[kTogether];
+    for_each_together([&](int r) FERRULE_LAMBDA { sums[r] = splat(0); });
+    for_each_vector(least(kBatch * kLanes, columns - start),
+                    [&](int64_t c, auto part) FERRULE_LAMBDA {
+                      Vec values[kTogether];
+                      terms(start + c, part, values);
+                      for_each_together([&](int r) FERRULE_LAMBDA {
+                        sums[r] = sums[r] + covered_or(values[r], splat(0), part);
+                      });
+                    });
+    for_each_together([&](int r) FERRULE_LAMBDA { totals[r] = totals[r] + sums[r]; });
+  }
+  for_each_together([&](int r) FERRULE_LAMBDA { totals[r] = hn::SumOfLanes(kTag, totals[r]); });
+}
+
+// The rows from `first` on that go side by side. The last of all may stand for several, so each
+// vector is read from all of them before it is written to any.
+struct Together {
+  float* rows[kTogether];
+
+  FERRULE_INLINE Together(Rows matrix, int64_t first, int64_t count) {
+    for_each_together(
+        [&](int r) FERRULE_LAMBDA { rows[r] = matrix.from(least(first + r, count - 1), 0).data; });
+  }
+
+  template <class Part>
+  FERRULE_INLINE Vec at(int r, int64_t c, Part part) const {
+    return load(rows[r] + c, part);
+  }
+
+  template <class Part, class Value>
+  FERRULE_INLINE void write(int64_t c, Part part, const Value& value) const {
+    Vec values[kTogether];
+    for_each_together([&](int r) FERRULE_LAMBDA { values[r] = value(r); });
+    for_each_together([&](int r) FERRULE_LAMBDA { store(values[r], rows[r] + c, part); });
+  }
+};
 
 template <class Kind>
 void along_rows(Rows x, int64_t rows, int64_t columns, float factor, float* y) {
@@ -95,69 +167,40 @@ void spread(Rows x, int64_t rows, int64_t columns, const float* centre, float* y
   });
 }
 
-// Each pass over a row ends in a long wait, so several rows go through it side by side; the last
-// may stand for several. A NaN need not reach the maximum: it reaches every result through the
-// total.
+// A NaN need not reach the maximum: it reaches every result through the total.
 void softmax(const SoftmaxRows& block) {
-  constexpr int kTogether = 4;
   const SoftmaxRows s = block;
   for (int64_t first = 0; first < s.rows; first += kTogether) {
-    const float* x[kTogether];
-    const float* mask[kTogether];
-    float* y[kTogether];
-    Vec tops[kTogether];
-    Vec totals[kTogether];
-    const auto for_each_row = [](const auto& body) FERRULE_LAMBDA {
-      FERRULE_UNROLL for (int r = 0; r < kTogether; ++r) body(r);
-    };
-    for_each_row([&](int r) FERRULE_LAMBDA {
-      const int64_t row = least(first + r, s.rows - 1);
-      x[r] = s.x.from(row, 0).data;
-      mask[r] = s.mask.from(row, 0).data;
-      y[r] = s.y.from(row, 0).data;
-      tops[r] = splat(Max::kStart);
-      totals[r] = splat(0);
-    });
+    const Together x(s.x, first, s.rows);
+    const Together mask(s.mask, first, s.rows);
+    const Together y(s.y, first, s.rows);
     const auto logit = [&](int r, int64_t c, auto part) FERRULE_LAMBDA {
-      return hn::MulAdd(load(x[r] + c, part), splat(s.scale),
-                        s.mask.data != nullptr ? load(mask[r] + c, part) : splat(0));
+      return hn::MulAdd(x.at(r, c, part), splat(s.scale),
+                        s.mask.data != nullptr ? mask.at(r, c, part) : splat(0));
     };
+    Vec tops[kTogether];
+    for_each_together([&](int r) FERRULE_LAMBDA { tops[r] = splat(Max::kStart); });
     for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      for_each_row([&](int r) FERRULE_LAMBDA {
+      for_each_together([&](int r) FERRULE_LAMBDA {
         tops[r] = hn::Max(tops[r], covered_or(logit(r, c, part), tops[r], part));
       });
     });
-    for_each_row([&](int r) FERRULE_LAMBDA { tops[r] = hn::MaxOfLanes(kTag, tops[r]); });
-    // All of a vector's rows are read before any is written, since y may be x.
-    Vec values[kTogether];
-    const auto write = [&](int64_t c, auto part) FERRULE_LAMBDA {
-      for_each_row([&](int r) FERRULE_LAMBDA { store(values[r], y[r] + c, part); });
-    };
-    for (int64_t start = 0; start < s.columns; start += kBatch * kLanes) {
-      Vec sums[kTogether];
-      for_each_row([&](int r) FERRULE_LAMBDA { sums[r] = splat(0); });
-      for_each_vector(
-          least(kBatch * kLanes, s.columns - start), [&](int64_t c, auto part) FERRULE_LAMBDA {
-            for_each_row([&](int r) FERRULE_LAMBDA {
-              const Vec shifted = covered_or(logit(r, start + c, part) - tops[r], splat(0), part);
-              const Vec weight = exp2(shifted * splat(1.44269504F));
-              sums[r] = sums[r] + covered_or(weight, splat(0), part);
-              values[r] = s.log ? shifted : weight;
-            });
-            write(start + c, part);
-          });
-      for_each_row([&](int r) FERRULE_LAMBDA { totals[r] = totals[r] + sums[r]; });
-    }
-    for_each_row([&](int r) FERRULE_LAMBDA {
-      const Vec total = hn::SumOfLanes(kTag, totals[r]);
-      totals[r] = s.log ? splat(__builtin_logf(hn::GetLane(total))) : splat(1) / total;
+    for_each_together([&](int r) FERRULE_LAMBDA { tops[r] = hn::MaxOfLanes(kTag, tops[r]); });
+    Vec totals[kTogether];
+    sum_together(s.columns, totals, [&](int64_t c, auto part, Vec* weights) FERRULE_LAMBDA {
+      y.write(c, part, [&](int r) FERRULE_LAMBDA {
+        const Vec shifted = covered_or(logit(r, c, part) - tops[r], splat(0), part);
+        weights[r] = exp2(shifted * splat(1.44269504F));
+        return s.log ? shifted : weights[r];
+      });
+    });
+    for_each_together([&](int r) FERRULE_LAMBDA {
+      totals[r] = s.log ? splat(__builtin_logf(hn::GetLane(totals[r]))) : splat(1) / totals[r];
     });
     for_each_vector(s.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      for_each_row([&](int r) FERRULE_LAMBDA {
-        const Vec value = load(y[r] + c, part);
-        values[r] = s.log ? value - totals[r] : value * totals[r];
+      y.write(c, part, [&](int r) FERRULE_LAMBDA {
+        return s.log ? y.at(r, c, part) - totals[r] : y.at(r, c, part) * totals[r];
       });
-      write(c, part);
     });
   }
 }
@@ -165,20 +208,31 @@ void softmax(const SoftmaxRows& block) {
 void layer_norm(Rows x, const float* factor, const float* offset, float epsilon, Rows y,
                 int64_t rows, int64_t columns) {
   const Vec count = splat(static_cast<float>(columns));
-  for (int64_t r = 0; r < rows; ++r) {
-    const float* in = x.data + r * x.pitch;
-    const Vec mean = fold_row<Sum>(columns, [&](int64_t c, auto part)
-                                                FERRULE_LAMBDA { return load(in + c, part); }) /
-                     count;
-    const Vec squares = fold_row<Sum>(columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      const Vec deviation = load(in + c, part) - mean;
-      return deviation * deviation;
+  for (int64_t first = 0; first < rows; first += kTogether) {
+    const Together in(x, first, rows);
+    const Together out(y, first, rows);
+    Vec means[kTogether];
+    sum_together(columns, means, [&](int64_t c, auto part, Vec* values) FERRULE_LAMBDA {
+      for_each_together([&](int r) FERRULE_LAMBDA { values[r] = in.at(r, c, part); });
     });
-    const Vec inverse = splat(1) / hn::Sqrt(squares / count + splat(epsilon));
+    for_each_together([&](int r) FERRULE_LAMBDA { means[r] = means[r] / count; });
+    Vec inverses[kTogether];
+    sum_together(columns, inverses, [&](int64_t c, auto part, Vec* squares) FERRULE_LAMBDA {
+      for_each_together([&](int r) FERRULE_LAMBDA {
+        const Vec deviation = in.at(r, c, part) - means[r];
+        squares[r] = deviation * deviation;
+      });
+    });
+    for_each_together([&](int r) FERRULE_LAMBDA {
+      const float variance = hn::GetLane(inverses[r]) / static_cast<float>(columns);
+      inverses[r] = splat(1 / __builtin_sqrtf(variance + epsilon));
+    });
     for_each_vector(columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      store(hn::MulAdd((load(in + c, part) - mean) * inverse, load(factor + c, part),
-                       offset != nullptr ? load(offset + c, part) : splat(0)),
-            y.data + r * y.pitch + c, part);
+      const Vec slope = load(factor + c, part);
+      const Vec shift = offset != nullptr ? load(offset + c, part) : splat(0);
+      out.write(c, part, [&](int r) FERRULE_LAMBDA {
+        return hn::MulAdd((in.at(r, c, part) - means[r]) * inverses[r], slope, shift);
+      });
     });
   }
 }

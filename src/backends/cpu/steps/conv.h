@@ -38,7 +38,7 @@ struct Convolution {
   // Whether its groups are so narrow that several make up a vector, and none straddles two.
   bool has_groups_within(int64_t lanes) const {
     const int64_t width = outputs / groups;
-    return groups > 1 && x.channels == outputs && width < lanes && lanes % width == 0;
+    return groups > 1 && x.channels <= outputs && width < lanes && lanes % width == 0;
   }
   int64_t pixels() const { return x.count * window.down.output * window.across.output; }
   int64_t weight_count() const { return outputs * (x.channels / groups) * window.taps(); }

@@ -8,12 +8,12 @@ namespace {
 // The kernels take lines in pairs.
 constexpr int64_t kLinesTogether = 2;
 
-int64_t group_of(const Convolution& conv) { return conv.outputs / conv.groups; }
+int64_t group_inputs(const Convolution& conv) { return conv.x.channels / conv.groups; }
 
 // Packed weights are [channel vector][input of the group][tap][lane], and each vector is a part.
 Planner::Pack packing(const Kernels& kernels, const Convolution& conv, FilterStrides strides) {
-  return [&kernels, window = conv.window, channels = conv.outputs, group = group_of(conv), strides](
-             float* source, float* packed, int64_t vector) {
+  return [&kernels, window = conv.window, channels = conv.outputs, group = group_inputs(conv),
+          strides](float* source, float* packed, int64_t vector) {
     const int64_t lanes = kernels.lanes;
     float* next = packed + vector * group * window.taps() * lanes;
     for (int64_t member = 0; member < group; ++member) {
@@ -63,7 +63,8 @@ DepthwiseLines<T> first_lines(const Convolution& conv, const PixelsOf<T>& x, con
       .input_width = across.input,
       .output_width = across.output,
       .channels = conv.outputs,
-      .group = group_of(conv),
+      .group_outputs = conv.outputs / conv.groups,
+      .group_inputs = group_inputs(conv),
       .kernel_width = across.kernel,
       .stride = across.stride,
       .dilation = across.dilation,
@@ -78,8 +79,8 @@ class DepthwiseConv final : public LineConv {
     const Kernels& kernels = planner.kernels();
     const int64_t vectors = ceil_div(conv.outputs, kernels.lanes);
     packed_ = planner.packed(weights, "depthwise",
-                             vectors * group_of(conv) * conv.window.taps() * kernels.lanes, vectors,
-                             packing(kernels, conv, FilterStrides(planner, weights)));
+                             vectors * group_inputs(conv) * conv.window.taps() * kernels.lanes,
+                             vectors, packing(kernels, conv, FilterStrides(planner, weights)));
   }
 
   std::string name() const override {
@@ -89,20 +90,29 @@ class DepthwiseConv final : public LineConv {
 
   void run(const Frame& frame) const override {
     const int64_t width = conv().window.across.output;
+    const int64_t input = conv().x.count * conv().window.down.input * conv().x.row_stride;
+    const bool streams = input + conv().pixels() * conv().outputs > kCachedFloats;
     for_each_piece(frame, line_pieces(conv()), [&](Span span, int thread) {
-      run_lines(frame, conv().x.in(frame), span,
-                frame.rows(conv().destination.y).from(span.begin * width, 0),
-                frame.workspace(thread));
+      convolve(frame, conv().x.in(frame), span,
+               frame.rows(conv().destination.y).from(span.begin * width, 0), frame.scratch(thread),
+               streams);
     });
   }
 
   void run_lines(const Frame& frame, const Pixels& x, Span lines, Rows y,
                  const Workspace& workspace) const override {
+    convolve(frame, x, lines, y, workspace.scratch, /*streams=*/false);
+  }
+
+ private:
+  void convolve(const Frame& frame, const Pixels& x, Span lines, Rows y, std::byte* scratch,
+                bool streams) const {
     const int64_t width = conv().window.across.output;
     const Epilogue epilogue = conv().destination.epilogue(frame);
     for (int64_t line = lines.begin; line < lines.end;) {
       DepthwiseLines<float> next =
-          first_lines(conv(), x, frame.floats(packed_), {line, lines.end}, workspace.scratch);
+          first_lines(conv(), x, frame.floats(packed_), {line, lines.end}, scratch);
+      next.streams = streams;
       next.y = y.from((line - lines.begin) * width, 0);
       next.epilogue = epilogue.from(line * width, 0);
       frame.kernels.depthwise(next);
@@ -110,7 +120,6 @@ class DepthwiseConv final : public LineConv {
     }
   }
 
- private:
   Address packed_;
 };
 

@@ -5,8 +5,8 @@ namespace {
 
 // At 64 columns a chunk of this depth is 144 KiB, and a block's rows are 216 KiB.
 constexpr int64_t kChunkDepth = 576;
-// Half of L2.
-constexpr int64_t kResidentFloats = 128 << 10;
+// Weights of this size stay in L2 from one block of rows to the next.
+constexpr int64_t kResidentFloats = kCachedFloats / 2;
 
 }  // namespace
 
@@ -107,7 +107,6 @@ void Product::multiply(const Sources& sources, const float* packed, Span panels,
     errands.add(epilogue.before.from(sources.rows, 0), sources.rows, columns);
     errands.add(y.from(sources.rows, 0), sources.rows, columns);
   }
-  // Weights that stay in L2 from one block of rows to the next need fetching only once.
   const bool stays = packed_size() <= kResidentFloats && next == panels.begin;
   for (int64_t index = 0; index < chunks; ++index) {
     const Span rows = chunk(index);
@@ -154,7 +153,7 @@ Tiling::Tiling(const Product& product, int64_t rows, int threads, int64_t copies
       panels_{product.panel_count(), 1} {
   const int64_t columns = product.columns_of(panels_.total - 1).end;
   const int64_t data = rows * (product.depth() + columns);
-  streams_ = data > 2 * kResidentFloats;
+  streams_ = data > kCachedFloats;
   // Spare tasks even out the threads. Below this many multiply-adds one is not worth handing over.
   constexpr int64_t kLeastWork = 1 << 16;
   const int64_t wanted = std::min(threads == 1 ? 1 : ceil_div(8 * int64_t{threads}, copies),

@@ -32,6 +32,15 @@ Walk::Walk(Planner& planner, const std::vector<View>& views, bool transposing, i
   const auto densest = transposing ? static_cast<size_t>(layouts[1].order().back()) : outer;
   Ints nesting = iota(outer + 2);
   if (densest < outer) std::swap(nesting[densest], nesting[outer]);
+  // Finding a matrix takes as long as moving this many elements, so tiny ones give way to the
+  // innermost axis that is long enough.
+  constexpr int64_t kLeastElements = 64;
+  const auto elements_with = [&](size_t i) {
+    return layouts[0].shape[nesting[i]] * layouts[0].shape.back();
+  };
+  for (size_t i = outer; i-- > 0 && elements_with(outer) < kLeastElements;) {
+    if (elements_with(i) > elements_with(outer)) std::swap(nesting[i], nesting[outer]);
+  }
   for (size_t i = 0; i < views.size(); ++i) {
     Layout& layout = layouts[i] = layouts[i].permuted(nesting);
     Operand& operand = operands_.emplace_back(

@@ -13,6 +13,9 @@ namespace ferrule::cpu {
 // enough to be in L1 still for an activation that follows.
 constexpr int64_t kTaskElements = 8192;
 
+// As many floats as L2 holds, on the processors that this is tuned for.
+constexpr int64_t kCachedFloats = 256 << 10;
+
 struct Span {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
@@ -53,10 +56,10 @@ void for_each_piece(const Frame& frame, const Pieces& pieces, const Body& body) 
 // The offset of the element that is `index` in a layout's row-major sequence, less its own offset.
 inline int64_t offset_at(const Layout& layout, int64_t index) {
   int64_t offset = 0;
-  for (size_t i = layout.rank(); i-- > 0; index /= layout.shape[i]) {
+  for (size_t i = layout.rank(); i-- > 1; index /= layout.shape[i]) {
     offset += index % layout.shape[i] * layout.strides[i];
   }
-  return offset;
+  return layout.rank() > 0 ? offset + index * layout.strides[0] : 0;
 }
 
 // `x`, stretched to the shape of a kernel's result `y`. The kernel's columns are y's innermost axis
