@@ -33,7 +33,4 @@ int64_t overhang(const WindowAxis& axis);
 // Whether an average's divisor includes any padding.
 bool counts_padding(const Pool& op, const WindowAxes& axes);
 
-// What a Gather picks from `x`, if its indices are constant and evenly spaced.
-std::optional<Layout> gathered_slice(const Node& node, const Layout& x);
-
 }  // namespace ferrule::onednn

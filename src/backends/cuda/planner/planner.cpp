@@ -231,6 +231,11 @@ View Planner::upload(const Tensor& tensor) {
                 {tensor.dtype()}, Layout::row_major(tensor.shape()));
 }
 
+View Planner::table(const Tensor& tensor) {
+  return upload({.pack = [tensor] { return tensor; }}, {tensor.dtype()},
+                Layout::row_major(tensor.shape()));
+}
+
 std::optional<View> Planner::share(const Value* value, Storage storage, const Ints& order,
                                    int depth) {
   const Shape shape = value->type.shape();

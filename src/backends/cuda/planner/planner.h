@@ -76,6 +76,8 @@ class Planner {
   Array scratch(int64_t bytes);
   View upload(Constant constant, Storage storage, Layout layout);
   View upload(const Tensor& tensor);
+  // Numbers that were worked out for this plan, and that no other can share.
+  View table(const Tensor& tensor);
   // Where to write a value. If a Concat joins it, that is its share of the result.
   View destination(const Value* value, Storage storage, const Ints& order, Lanes lanes = {});
   // Binds the value to its destination, in the storage that its readers demand.

@@ -2,6 +2,7 @@
 #include "backends/onednn/planner.h"
 #include "ops/pad.h"
 #include "ops/slice.h"
+#include "targets/gathered_slice.h"
 #include "targets/onednn.h"
 
 namespace ferrule::onednn {

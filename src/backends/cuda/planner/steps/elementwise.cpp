@@ -145,7 +145,7 @@ void plan_batch_norm(Planner& planner, const Node& node) {
   const auto [factor, offset] = node.op.as<BatchNorm>()->affine(ferrule::Inputs(node.constants()));
   const Shape shape = node.output()->type.shape();
   const auto by_channel = [&](const Doubles& list) {
-    return along(planner.upload(Tensor::of({std::ssize(list)}, list).cast(DType::Float32)), 1,
+    return along(planner.table(Tensor::of({std::ssize(list)}, list).cast(DType::Float32)), 1,
                  shape.size());
   };
   leave(planner, node, node.output(),

@@ -97,7 +97,7 @@ Finish Epilogue::finish(Planner& planner, const View& y, size_t axis, const Floa
 
 View upload_by_channel(Planner& planner, Floats list, int64_t count, DType dtype) {
   list.resize(count, float{list.back()});
-  return planner.upload(Tensor::of({count}, list).cast(dtype));
+  return planner.table(Tensor::of({count}, list).cast(dtype));
 }
 
 }  // namespace ferrule::cuda

@@ -10,7 +10,7 @@
 #include "ops/resize.h"
 #include "ops/shape.h"
 #include "ops/slice.h"
-#include "targets/onednn.h"
+#include "targets/gathered_slice.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -62,10 +62,10 @@ void add_resampling(Planner& planner, const Value* result, View x, const Samplin
       for (const int64_t output : sampling.outside) indices[output * sampling.taps] = -1;
       Resample::Axis& own = kernel.axes[i - first];
       own = {static_cast<int>(axis),
-             planner.upload(Tensor::of(table, indices).cast(DType::Int32)).array()};
+             planner.table(Tensor::of(table, indices).cast(DType::Int32)).array()};
       if (blends) {
         own.weights =
-            planner.upload(Tensor::of(table, sampling.weight).cast(DType::Float32)).array();
+            planner.table(Tensor::of(table, sampling.weight).cast(DType::Float32)).array();
       }
       shape[axis] = sampling.size();
     }
@@ -130,7 +130,7 @@ void plan_concat(Planner& planner, const Node& node) {
 void plan_gather(Planner& planner, const Node& node) {
   const View data = planner.view(node.input(0));
   if (node.input(1)->constant) {
-    if (const std::optional<Layout> slice = onednn::gathered_slice(node, data.layout)) {
+    if (const std::optional<Layout> slice = gathered_slice(node, data.layout)) {
       return planner.bind(node.output(), data.with(*slice));
     }
   }

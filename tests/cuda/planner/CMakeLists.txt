@@ -1,0 +1,4 @@
+add_executable(cuda_planner_test planner_test.cpp)
+target_include_directories(cuda_planner_test PRIVATE ${PROJECT_SOURCE_DIR}/tests/cpp)
+target_link_libraries(cuda_planner_test PRIVATE test_harness ferrule_cuda_engine)
+gtest_discover_tests(cuda_planner_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
