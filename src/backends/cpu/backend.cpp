@@ -1,4 +1,6 @@
 // Ferrule's tuned engine.
+#include "backends/cpu/bf16.h"
+#include "backends/cpu/concats.h"
 #include "backends/cpu/dynamic_quantization.h"
 #include "backends/cpu/isa.h"
 #include "backends/cpu/planner.h"
@@ -18,8 +20,9 @@ class CpuBackend final : public Backend, Target {
   const Target& target() const override { return *this; }
   bool takes_any_shapes() const override { return false; }
 
-  // The float kernels compute in float32. Once weights are that wide, more can be folded into them.
+  // Values are held in float32. Once weights are that wide, more can be folded into them.
   void lower(Graph& graph) const override {
+    mark_bf16_products(graph);
     if (widen_to_float32(graph)) simplify(graph);
     if (narrow_integer_sums(graph)) simplify(graph);
     if (dequantize_other_constants(graph)) simplify(graph);
@@ -28,6 +31,7 @@ class CpuBackend final : public Backend, Target {
   std::unique_ptr<Executable> compile(Graph graph, const InputRanges&) override {
     // A plan that was split may have parted a node from the codes of its input.
     dequantize_other_constants(graph);
+    nest_concats(graph);
     return std::make_unique<Plan>(resources_, Planner(resources_, std::move(graph)).finish());
   }
 

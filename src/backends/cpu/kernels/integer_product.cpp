@@ -1,5 +1,5 @@
 // The matrix microkernel for 8-bit codes. A lane adds four products at a time to a 32-bit sum.
-#include "backends/cpu/kernels/integer.h"
+#include "backends/cpu/kernels/codes.h"
 #include "backends/cpu/kernels/neon.h"
 #include "backends/cpu/kernels/tiles.h"
 
@@ -163,7 +163,40 @@ FERRULE_INLINE void accumulate(Words (&sums)[kRows][kVectors], const IntegerBloc
   prefetcher.address = ahead;
 }
 
-// Leaves its sums at `out`, as floats. Each column's starts from `first`.
+FERRULE_INLINE Vec as_floats(Words sums) {
+  const auto singles = __builtin_convertvector(bits_as<SignedWords>(sums), Singles);
+  return load(reinterpret_cast<const float*>(&singles));
+}
+
+// The quick products would spend as long on storing and loading their sums as on making them.
+template <class Dot, bool kIsShallow>
+FERRULE_INLINE bool encodes_in_registers(const IntegerBlock& block) {
+  // Only AVX-512 stores part of a vector of codes in one instruction.
+  return Dot::kPasses == 1 && !kIsShallow && block.result->in_steps &&
+         (kLanes == 16 || block.region.columns % kLanes == 0);
+}
+
+template <int kRows, int kVectors>
+FERRULE_INLINE void encode(const Words (&sums)[kRows][kVectors], const IntegerBlock& block,
+                           int64_t row) {
+  const float* scales = block.result->scale + block.region.column;
+  const float* offsets = block.result->offset + block.region.column;
+  const Partial last{block.region.columns - (kVectors - 1) * kLanes};
+  with_writer(*block.result, block.region.row + row, block.region.column,
+              [&](const auto& write) FERRULE_LAMBDA {
+                const auto write_column = [&](int v, auto part) FERRULE_LAMBDA {
+                  const Vec scale = load(scales + v * kLanes, part);
+                  const Vec offset = load(offsets + v * kLanes, part);
+                  FERRULE_UNROLL for (int r = 0; r < kRows; ++r)
+                      write(as_floats(sums[r][v]) * scale + offset, r, v * kLanes, part);
+                };
+                constexpr int kWhole = kLanes == 16 ? kVectors - 1 : kVectors;
+                FERRULE_UNROLL for (int v = 0; v < kWhole; ++v) write_column(v, Whole{});
+                if constexpr (kWhole < kVectors) write_column(kWhole, last);
+              });
+}
+
+// Writes its codes, or leaves its sums at `out`, as floats. Each column's starts from `first`.
 template <class Dot, bool kIsShallow, int kRows, int kVectors>
 [[gnu::noinline]] void tile(const IntegerBlock& block, int64_t row, const Words* first,
                             Prefetcher& prefetcher, float* out) {
@@ -182,11 +215,10 @@ template <class Dot, bool kIsShallow, int kRows, int kVectors>
     }
   }
   accumulate<Dot, kIsShallow>(sums, block, row, prefetcher);
+  if (encodes_in_registers<Dot, kIsShallow>(block)) return encode(sums, block, row);
   FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
-    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v) {
-      *reinterpret_cast<Singles*>(out + (r * kVectors + v) * kLanes) =
-          __builtin_convertvector(bits_as<SignedWords>(sums[r][v]), Singles);
-    }
+    FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
+        store(as_floats(sums[r][v]), out + (r * kVectors + v) * kLanes);
   }
 }
 
@@ -222,6 +254,10 @@ void multiply(const IntegerBlock& block) {
                                                   held + (row - finished) * kWidth);
     });
     row += tiles.rows(i);
+    if (encodes_in_registers<Dot, kIsShallow>(block)) {
+      finished = row;
+      continue;
+    }
     if (row - finished + kMostRows <= kHeldRows && row < region.rows) continue;
     requantize(*block.result, {held, kWidth},
                {region.row + finished, region.column, row - finished, region.columns});
