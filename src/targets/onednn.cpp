@@ -1,10 +1,9 @@
-#include "targets/onednn.h"
+#include "targets/gathered_slice.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/conv.h"
-#include "ops/gather.h"
 #include "ops/matmul.h"
 #include "ops/norm.h"
 #include "ops/pad.h"
@@ -13,6 +12,7 @@
 #include "rewrite/lower/quantization.h"
 #include "rewrite/precision/precision.h"
 #include "rewrite/simplify/simplify.h"
+#include "targets/gathered_slice.h"
 #include "targets/support.h"
 
 namespace ferrule::onednn {

@@ -151,4 +151,6 @@ def drawn_layouts(seed):
         if made is not None and np.prod(made[1]) <= MOST_ELEMENTS:
             draw.values.append(made)
     read = {name for node in draw.g.nodes for name in node.input}
-    return draw.g.output(*(x for x, _ in draw.values[1:] if x not in read or draw.rng.random() < 0.1))
+    return draw.g.output(
+        *(x for x, _ in draw.values[1:] if x not in read or draw.rng.random() < 0.1)
+    )

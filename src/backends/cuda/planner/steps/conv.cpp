@@ -120,7 +120,7 @@ void copy_with_borders(Planner& planner, const Value* input, Storage storage, La
   window.pads_begin = window.pads_end = {};
   layer.pitch = image[1] = channels * height * width;
   layer.x = planner.allocate(storage, {image[0], channels, image[2], height, image[3], width},
-                             {0, 2, 4, 1, 3, 5});
+                             layer.filter.block_order());
   planner.pad(from, layer.x, before);
 }
 

@@ -45,17 +45,20 @@ void plan_in_turn(Planner& planner, const Node& node,
                   const std::function<Function(size_t input)>& function) {
   const Shape shape = node.output()->type.shape();
   const DType dtype = working_type(node.output()->type.dtype);
-  planner.defer(node.output(), chain(planner, {Function::Identity, dtype}, shape, {node.input(0)}));
+  Formula so_far = chain(planner, {Function::Identity, dtype}, shape, {node.input(0)});
   for (size_t i = 1; i < node.inputs.size(); ++i) {
     if (node.input(i) == nullptr) continue;
-    const Formula so_far = planner.operand(node.output());
-    const std::optional<Formula> longer =
-        Formula::of({function(i), dtype}, shape, {so_far, operand(planner, node.input(i))});
-    leave(planner, node, node.output(),
-          longer ? *longer
-                 : *Formula::of({function(i), dtype}, shape,
-                                {planner.view(node.output()), planner.view(node.input(i))}));
+    const Map::Instruction instruction{function(i), dtype};
+    std::optional<Formula> longer =
+        Formula::of(instruction, shape, {so_far, operand(planner, node.input(i))});
+    if (!longer) {
+      const View part = planner.allocate({dtype}, shape, so_far.order());
+      planner.write(so_far, part);
+      longer = Formula::of(instruction, shape, {part, planner.view(node.input(i))});
+    }
+    so_far = *longer;
   }
+  leave(planner, node, node.output(), so_far);
 }
 
 // A list as a view along one axis of a tensor of this rank.

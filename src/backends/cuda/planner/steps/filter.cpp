@@ -15,7 +15,7 @@ Tensor embedded(const Tensor& source, const Layout& from, const Layout& whole, c
   return result;
 }
 
-// The filter over channels that are (channel, row in the block, column in the block).
+// The filter over channels that are whole blocks.
 Filter over_blocks(const Filter& filter, int64_t inputs) {
   const auto [height, width] = filter.block;
   const int64_t outputs = filter.layout.shape[0];
@@ -26,8 +26,8 @@ Filter over_blocks(const Filter& filter, int64_t inputs) {
       embedded(filter.source, filter.layout, whole, {0, 0, filter.shift[0], filter.shift[1]});
   const Layout split =
       whole.split_into({outputs, channels, filter.taps(0), height, filter.taps(1), width});
-  return {gather_strided(grown, split.permuted({0, 1, 3, 5, 2, 4})),
-          Layout::row_major({outputs, inputs, filter.taps(0), filter.taps(1)})};
+  return {gather_strided(grown, split.permuted(filter.block_order())),
+          Layout::dense({outputs, inputs, filter.taps(0), filter.taps(1)}, channels_last(4))};
 }
 
 Tensor packed(const Filter& given, const Layout& whole, size_t output_axis) {
@@ -57,6 +57,10 @@ View upload_as(Planner& planner, const Filter& filter, DType dtype, const Layout
 
 int64_t Filter::taps(size_t axis) const {
   return ceil_div(shift[axis] + layout.shape[2 + axis], block[axis]);
+}
+
+Ints Filter::block_order() const {
+  return block[1] % 4 == 0 ? Ints{0, 2, 4, 1, 3, 5} : Ints{0, 2, 4, 3, 5, 1};
 }
 
 View Filter::upload(Planner& planner, int64_t first, int64_t second, size_t output_axis) const {

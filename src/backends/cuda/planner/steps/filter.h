@@ -16,6 +16,10 @@ struct Filter {
   // The height or the width of the window, in blocks.
   int64_t taps(size_t axis) const;
 
+  // How the axes of [N, C, H, row in the block, W, column in the block] are nested. The copy from
+  // planes moves whole vectors: along a block's rows if they are long enough, or else its channels.
+  Ints block_order() const;
+
   // Dense with the second axis innermost, and the first two grown to these sizes. Extra inputs get
   // zeros, and extra outputs, which lie along `output_axis`, the last one's weights.
   View upload(Planner& planner, int64_t first, int64_t second, size_t output_axis = 0) const;

@@ -174,6 +174,13 @@ Array dense_mask(Planner& planner, const View& given, const Shape& scores, Stora
   return mask.array();
 }
 
+// The queries or the keys, of which a mask may want more than there are.
+View with_rows(Planner& planner, const Value* value, int64_t rows) {
+  Shape shape = value->type.shape();
+  shape.end()[-2] = rows;
+  return planner.view(value).broadcast_to(shape);
+}
+
 // The heads of a token end up side by side, which is how the next layer reads them.
 bool fuse_attention(Planner& planner, const Node& node, const Shape& scores) {
   const Storage storage{node.output()->type.dtype};
@@ -183,7 +190,8 @@ bool fuse_attention(Planner& planner, const Node& node, const Shape& scores) {
     return false;
   }
   const auto operand = [&](size_t i) {
-    const View view = with_leading(planner.view(node.input(i)), leading_axes(shape));
+    const View view = with_leading(
+        with_rows(planner, node.input(i), scores.end()[i == 0 ? -2 : -1]), leading_axes(shape));
     const auto as_given = view.storage == storage ? as_heads(planner, view) : std::nullopt;
     return as_given ? *as_given : *as_heads(planner, dense_copy(planner, view, storage));
   };
@@ -225,13 +233,14 @@ void plan_matmul(Planner& planner, const Node& node) {
 void plan_attention(Planner& planner, const Node& node) {
   const Shape shape = node.output()->type.shape();
   Shape square = shape;
-  square.back() = node.input(1)->type.shape().end()[-2];
+  square.back() = node.input(2)->type.shape().end()[-2];
   if (fuse_attention(planner, node, square)) return;
   const Storage storage{node.output()->type.dtype};
   const Ints order = iota(shape.size());
   View scores = planner.allocate({}, square, order);
-  multiply(planner, planner.view(node.input(0)), transposed(planner.view(node.input(1))), scores,
-           storage, node.op.as<MultiHeadAttention>()->scale);
+  multiply(planner, with_rows(planner, node.input(0), square.end()[-2]),
+           transposed(with_rows(planner, node.input(1), square.back())), scores, storage,
+           node.op.as<MultiHeadAttention>()->scale);
   if (node.input(3) != nullptr) {
     const Formula masked = Formula(scores).then(Function::Add, {planner.view(node.input(3))});
     scores = planner.allocate({}, square, order);

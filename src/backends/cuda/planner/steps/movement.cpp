@@ -98,7 +98,8 @@ void plan_view(Planner& planner, const Node& node) {
 }
 
 void plan_constant_of_shape(Planner& planner, const Node& node) {
-  const View element = planner.upload(node.op.as<ConstantOfShape>()->value.reshaped({}));
+  const Tensor& given = node.op.as<ConstantOfShape>()->value;
+  const View element = planner.table(given ? given.reshaped({}) : Tensor::scalar(0.0F));
   planner.bind(node.output(), element.broadcast_to(node.output()->type.shape()));
 }
 
