@@ -1,4 +1,4 @@
-#include "targets/gathered_slice.h"
+#include "targets/onednn.h"
 
 #include <algorithm>
 #include <cmath>
