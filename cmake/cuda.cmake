@@ -2,17 +2,17 @@
 # the layout of NVIDIA's wheels, and it fails where this goes without.
 
 option(FERRULE_CUDA "Build the cuda plug-in if nvcc, cuDNN and cuBLASLt are found" ON)
-set(FERRULE_CUDA_ARCHITECTURES "75;80;86;90" CACHE STRING
-  "Compute capabilities to compile for. The last is also kept as PTX, for newer cards")
+set(FERRULE_CUDA_ARCHITECTURES "75;80;90" CACHE STRING
+  "Compute capabilities to compile for; 80 serves 86 and 89 too. The last is also kept as PTX, for newer cards")
 set(FERRULE_CUDA_FOUND OFF)
 if(NOT FERRULE_CUDA OR FERRULE_SANITIZE)
   return()
 endif()
 
-# `make cuda` installs NVIDIA's wheels into .venv.
-file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/lib/python3*/site-packages/nvidia/*)
-find_program(FERRULE_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH ${wheels} PATHS /usr/local/cuda
-  PATH_SUFFIXES bin)
+# Where the system lacks a part, `make cuda` installs NVIDIA's wheels, which then come first.
+file(GLOB wheels ${PROJECT_SOURCE_DIR}/.venv/cuda/nvidia/*)
+find_program(FERRULE_NVCC nvcc HINTS ${wheels} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda
+  PATH_SUFFIXES bin NO_CACHE)
 if(NOT FERRULE_NVCC)
   return()
 endif()
@@ -20,10 +20,22 @@ file(REAL_PATH ${FERRULE_NVCC} nvcc)
 cmake_path(GET nvcc PARENT_PATH toolkit)
 cmake_path(GET toolkit PARENT_PATH toolkit)
 
+# The wheels that PyTorch brings have the headers of cuDNN and cuBLASLt too.
+foreach(python ${Python_EXECUTABLE} python3)
+  execute_process(COMMAND ${python} -c "import nvidia; print(*nvidia.__path__, sep=';', end='')"
+    OUTPUT_VARIABLE folders ERROR_QUIET)
+  list(TRANSFORM folders APPEND "/*")
+  if(folders)
+    file(GLOB more ${folders})
+    list(APPEND wheels ${more})
+  endif()
+endforeach()
+
 set(FERRULE_CUDA_INCLUDES "")
 foreach(header cuda_runtime_api.h cublasLt.h cudnn_graph.h)
   unset(folder)
-  find_path(folder ${header} HINTS ${toolkit} ENV CUDNN_PATH ${wheels} PATH_SUFFIXES include NO_CACHE)
+  find_path(folder ${header} HINTS ${toolkit} ENV CUDNN_PATH PATHS ${wheels} PATH_SUFFIXES include
+    NO_CACHE)
   if(NOT folder)
     message(WARNING "The cuda plug-in is left out: ${header} is missing. `make cuda` gets it.")
     return()
@@ -37,6 +49,7 @@ if(NOT FERRULE_CUDART OR NOT banner MATCHES "release (1[2-9]|[2-9][0-9])\\.")
   return()
 endif()
 set(FERRULE_CUDA_FOUND ON)
+set(FERRULE_CUDA_MAJOR ${CMAKE_MATCH_1})
 
 # The last places where the plug-in looks for cuDNN and cuBLASLt.
 list(REMOVE_DUPLICATES FERRULE_CUDA_INCLUDES)
@@ -58,7 +71,8 @@ function(add_cuda_sources target)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
       COMMENT "Building CUDA object ${stem}.cu.o"
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -DNDEBUG
-              ${codes} --expt-relaxed-constexpr -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
+              ${codes} --fmad=false --expt-relaxed-constexpr
+              -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
               -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
               -MD -MF ${stem}.cu.o.d -c ${source} -o ${stem}.cu.o)
     target_sources(${target} PRIVATE ${object})
