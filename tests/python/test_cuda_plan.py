@@ -23,10 +23,16 @@ TOLERANCE = {None: 1e-5, "fp16": 4e-3, "bf16": 3e-2}
 RULES = {}
 
 
-@pytest.fixture(params=["all", "unfused", "none", "cuda"])
-def card(request, monkeypatch):
-    monkeypatch.setenv("FERRULE_SIMULATED_LIBRARIES", request.param)
-    return skip_if_missing("cuda" if request.param == "cuda" else SIMULATED)
+on_each_card = pytest.mark.parametrize(
+    ("backend", "libraries"),
+    [(SIMULATED, "all"), (SIMULATED, "unfused"), (SIMULATED, "none"), ("cuda", "all")],
+)
+
+
+@pytest.fixture
+def card(backend, libraries, monkeypatch):
+    monkeypatch.setenv("FERRULE_SIMULATED_LIBRARIES", libraries)
+    return skip_if_missing(backend)
 
 
 def rule(kernels, precision="fp16"):
@@ -84,6 +90,12 @@ def clamps_in_a_row_are_one(g):
 def a_depthwise_convolution_ends_the_clamp_before_it(g):
     x = g.Clip(conv(g, g.input([2, 8, 9, 9]), 8, 24), 0.0, 1.5)
     return conv(g, g.Clip(conv(g, x, 24, 24, 3, 24), 0.0, 1.5), 24, 8)
+
+
+@rule("copy cudnn_conv direct_conv")
+def it_also_ends_one_that_cudnn_began(g):
+    x = g.Clip(conv(g, g.input([2, 8, 9, 9]), 8, 8, 3), 0.0, 1.5)
+    return g.Transpose(conv(g, x, 8, 8, 3, 8), perm=[0, 2, 3, 1])
 
 
 @rule("copy cudnn_conv copy")
@@ -215,7 +227,7 @@ def suppression(g, least=0.5):
     return boxes, scores, g.NonMaxSuppression(boxes, scores, [9], [0.3], [least])
 
 
-@rule("map nms copy pick pick map", None)
+@rule("map nms pick pick copy map", None)
 def what_follows_suppression_row_by_row_is_in_its_plan(g):
     boxes, scores, kept = suppression(g, 0.9)
     label = g.Cast(g.Gather(kept, [1], axis=1), to=TensorProto.FLOAT)
@@ -238,14 +250,16 @@ def launches(runtime, feed):
 
 
 @pytest.mark.parametrize("name", RULES)
-def test_launches(name, tmp_path):
+@pytest.mark.parametrize("backend", [SIMULATED])
+def test_launches(name, backend, tmp_path):
     path, feed = saved(name, tmp_path)
     _, kernels, precision = RULES[name]
-    runtime = ferrule.Runtime(path, skip_if_missing(SIMULATED), precision, fallback=False)
+    runtime = ferrule.Runtime(path, skip_if_missing(backend), precision, fallback=False)
     assert launches(runtime, feed) == kernels
 
 
 @pytest.mark.parametrize("name", RULES)
+@on_each_card
 def test_numbers(name, card, tmp_path):
     path, feed = saved(name, tmp_path)
     expected = expected_outputs(path, feed)
@@ -255,6 +269,7 @@ def test_numbers(name, card, tmp_path):
 
 
 @pytest.mark.parametrize("least", [0.9, 2.0], ids=["some", "none"])
+@on_each_card
 def test_what_mixes_the_kept_rows_waits_for_their_count(least, card, tmp_path):
     g = Graph()
     _, scores, kept = suppression(g, least)
@@ -267,6 +282,7 @@ def test_what_mixes_the_kept_rows_waits_for_their_count(least, card, tmp_path):
 
 
 @pytest.mark.parametrize("network", NETWORKS)
+@on_each_card
 def test_networks_in_half_precision(network, card, tmp_path):
     g = built(network, batch=2)
     path = g.save(tmp_path)
@@ -284,6 +300,7 @@ def test_networks_in_half_precision(network, card, tmp_path):
     ],
     ids=["layouts", "layouts-fp16", "fp16", "int8"],
 )
+@on_each_card
 def test_drawn_networks(draw, precision, tolerance, card, tmp_path):
     wrong = []
     for seed in range(3 * DRAWS):

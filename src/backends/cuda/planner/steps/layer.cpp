@@ -102,6 +102,7 @@ class Forms {
     }
     const bool has_product = best_.has_value();
     if (layer_.pitch == image[1]) {
+      if (!has_product) consider(relu_before_clamp());
       for (const Depth depth : {Rounded, Activated, Residual, Bias}) {
         if (consider(convolution(depth)) || (has_product && depth == Activated)) break;
       }
@@ -250,6 +251,17 @@ class Forms {
     return form(convolution(ending, y), y,
                 rest_from(static_cast<Depth>(depth + 1), y,
                           depth < Activated ? whole_.activation : Activation{}));
+  }
+
+  // cuDNN's quick engines have ReLU and no other clamp, and the reader may finish that for nothing.
+  std::optional<Form> relu_before_clamp() {
+    const Activation& clamp = whole_.activation;
+    if (clamp.function != Function::Clamp || clamp.alpha != 0 || layer_.integers != nullptr) {
+      return std::nullopt;
+    }
+    std::optional<Form> begun = convolution(Residual);
+    if (begun) std::get<Convolution>(begun->call).activation = {Function::Relu};
+    return begun;
   }
 
   Convolution convolution(const Ending& ending, const View& y) {
