@@ -172,3 +172,16 @@ def border_align_forward(
 def border_align_backward(
     gradient: object, boxes: object, pool_size: int, result: object, steps: object, threads: int, /
 ) -> None: ...
+
+class GpuBorderAlign:
+    def __init__(self, plugin: str, /) -> None: ...
+    def start(
+        self,
+        tensors: list[tuple[int, str, list[int], list[int]]],
+        pool_size: int,
+        is_backward: bool,
+        device: int,
+        stream: int,
+        /,
+    ) -> bool: ...
+

@@ -15,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kPrefix = "libferrule_";
+constexpr const char* kEntry = "ferrule_plugin_entry";
 
 // By backend. The first folder that has one wins.
 std::map<std::string, fs::path> plugin_files() {
@@ -34,6 +35,26 @@ std::map<std::string, fs::path> plugin_files() {
     }
   }
   return files;
+}
+
+struct Opened {
+  void* library = nullptr;
+  // Why it is null.
+  std::string reason{};
+};
+
+Opened open_plugin(const std::string& file) {
+  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return {nullptr, text("its plug-in does not load: {}", dlerror())};
+  const auto* built_for = static_cast<const char*>(dlsym(library, "ferrule_plugin_version"));
+  if (built_for == nullptr || dlsym(library, kEntry) == nullptr) {
+    return {nullptr, text("{} is not a Ferrule plug-in", file)};
+  }
+  if (std::string_view(built_for) != version()) {
+    return {nullptr, text("{} was built for Ferrule {}, and this is {}: build it again", file,
+                          built_for, version())};
+  }
+  return {library};
 }
 
 BackendEntry unusable(const std::string& name, const std::string& reason) {
@@ -57,21 +78,17 @@ std::vector<std::string> plugin_names() {
 std::optional<BackendEntry> load_plugin(const std::string& name) {
   const std::map<std::string, fs::path> files = plugin_files();
   if (!files.contains(name)) return std::nullopt;
-  const std::string file = files.at(name);
-  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (library == nullptr) return unusable(name, text("its plug-in does not load: {}", dlerror()));
-  const auto* built_for = static_cast<const char*>(dlsym(library, "ferrule_plugin_version"));
-  void* describe = dlsym(library, "ferrule_plugin_entry");
-  if (built_for == nullptr || describe == nullptr) {
-    return unusable(name, text("{} is not a Ferrule plug-in", file));
-  }
-  if (std::string_view(built_for) != version()) {
-    return unusable(name, text("{} was built for Ferrule {}, and this is {}: build it again", file,
-                               built_for, version()));
-  }
+  const auto [library, reason] = open_plugin(files.at(name));
+  if (library == nullptr) return unusable(name, reason);
   BackendEntry entry;
-  reinterpret_cast<void (*)(BackendEntry*)>(describe)(&entry);
+  reinterpret_cast<void (*)(BackendEntry*)>(dlsym(library, kEntry))(&entry);
   return entry;
+}
+
+void* plugin_symbol(const std::string& name, const char* symbol) {
+  const std::map<std::string, fs::path> files = plugin_files();
+  void* library = files.contains(name) ? open_plugin(files.at(name)).library : nullptr;
+  return library != nullptr ? dlsym(library, symbol) : nullptr;
 }
 
 }  // namespace ferrule

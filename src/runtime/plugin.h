@@ -22,4 +22,7 @@ std::vector<std::string> plugin_names();
 // Nothing if there is no file. One that cannot be loaded gives an entry whose status says why.
 std::optional<BackendEntry> load_plugin(const std::string& name);
 
+// Something else that a plug-in exports. Null if it does not, or if load_plugin would refuse it.
+void* plugin_symbol(const std::string& name, const char* symbol);
+
 }  // namespace ferrule

@@ -124,6 +124,15 @@ using cudaError_t = const char*;
 inline constexpr cudaError_t cudaSuccess = nullptr;
 inline const char* cudaGetErrorString(cudaError_t error) { return error != nullptr ? error : ""; }
 
+inline cudaError_t cudaGetLastError() { return cudaSuccess; }
+inline cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : "no such device"; }
+
+struct cudaFuncAttributes {};
+template <class Job>
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes*, void (*)(Job)) {
+  return cudaSuccess;
+}
+
 struct cudaLaunchAttribute {
   int id;
   struct {

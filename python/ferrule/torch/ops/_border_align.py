@@ -11,6 +11,7 @@ from ferrule._arguments import whole_number
 from ferrule.errors import InputError
 from ferrule.torch._context import dialect_backend
 from ferrule.torch._tracing import Graph, Value, sizes_of, traced_as, traced_opset, typed
+from ferrule.torch.ops import _border_cuda as cuda
 from ferrule.torch.ops import _border_gathers as gathers
 from ferrule.torch.ops._common import require_shape
 
@@ -52,6 +53,25 @@ def _backward_on_cpu(
     return result
 
 
+def _forward_on_cuda(features: Tensor, boxes: Tensor, pool_size: int) -> tuple[Tensor, Tensor]:
+    results = _empty_results(features, boxes, pool_size)
+    if cuda.start(features, boxes, *results, pool_size=pool_size, is_backward=False):
+        return results
+    return gathers.forward(features, boxes, pool_size)
+
+
+def _backward_on_cuda(
+    gradient: Tensor, boxes: Tensor, steps: Tensor, pool_size: int, *size: int
+) -> Tensor:
+    # The kernel's atomic additions come in any order.
+    if not torch.are_deterministic_algorithms_enabled():
+        wide = torch.promote_types(gradient.dtype, torch.float32)
+        sums = gradient.new_zeros((gradient.shape[0], 4 * gradient.shape[1], *size), dtype=wide)
+        if cuda.start(sums, boxes, gradient, steps, pool_size=pool_size, is_backward=True):
+            return sums.to(gradient.dtype)
+    return gathers.backward(gradient, boxes, steps, pool_size, *size)
+
+
 def _remember(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     features, boxes, ctx.pool_size = inputs
     ctx.size = list(features.shape[2:])
@@ -64,6 +84,8 @@ def _differentiate(ctx: Any, gradient: Tensor, _: object) -> tuple[Tensor, None,
 
 _forward.register_kernel("cpu", _forward_on_cpu)
 _backward.register_kernel("cpu", _backward_on_cpu)
+_forward.register_kernel("cuda", _forward_on_cuda)
+_backward.register_kernel("cuda", _backward_on_cuda)
 _forward.register_fake(_empty_results)
 _backward.register_fake(_empty_gradient)
 _forward.register_autograd(_differentiate, setup_context=_remember)

@@ -1,5 +1,6 @@
 // BorderAlign and its gradient. T is double for float64, and otherwise float; positions are always
 // in double. Neighbouring threads take the four borders of neighbouring boxes.
+#include "backends/cuda/kernels/eager_border_align.h"
 #include "backends/cuda/kernels/launchers.h"
 #include "backends/cuda/kernels/support/bilinear.cuh"
 #include "backends/cuda/kernels/support/image.cuh"
@@ -138,34 +139,37 @@ __global__ void __launch_bounds__(kThreads)
   FERRULE_EACH(k, 4) atomicAdd(sums + corners.pixels[k], corners.weights[k] * gradient);
 }
 
-void start_borders(void (*kernel)(BordersJob), const AlignBorders& align, int channels_at_once,
-                   const Queue& queue) {
+using BordersKernel = void (*)(BordersJob);
+
+BordersKernel kernel_for(DType dtype, bool is_backward) {
+  if (dtype == DType::Float64) {
+    return is_backward ? spread_border_gradient<double> : find_border_maxima<double>;
+  }
+  return is_backward ? spread_border_gradient<float> : find_border_maxima<float>;
+}
+
+void start_borders(const AlignBorders& align, bool is_backward, const Queue& queue) {
   const Array& y = align.y;
-  const int64_t groups = (y.shape[1] + channels_at_once - 1) / channels_at_once;
-  const BordersJob job{y.shape[0] * groups * y.shape[2] * 4,
-                       Image::of(align.x),
-                       Image::of(align.boxes),
-                       Image::of(y),
-                       Image::of(align.steps),
-                       Divisor::of(y.shape[2]),
-                       Divisor::of(groups),
-                       y.shape[1],
-                       align.pool_size};
-  start(kernel, Grid::over(job.count), job, queue);
+  const int64_t groups = is_backward ? y.shape[1] : (y.shape[1] + kBorderChannels - 1) / kBorderChannels;
+  const BordersJob job{y.shape[0] * groups * y.shape[2] * 4, Image::of(align.x), Image::of(align.boxes),
+                       Image::of(y), Image::of(align.steps), Divisor::of(y.shape[2]), Divisor::of(groups),
+                       y.shape[1], align.pool_size};
+  start(kernel_for(y.dtype, is_backward), Grid::over(job.count), job, queue);
 }
 
 }  // namespace
 
-void enqueue(const AlignBorders& align, const Queue& queue) {
-  const bool is_wide = align.y.dtype == DType::Float64;
-  start_borders(is_wide ? find_border_maxima<double> : find_border_maxima<float>, align,
-                kBorderChannels, queue);
-}
-
-void enqueue_gradient(const AlignBorders& align, const Queue& queue) {
-  const bool is_wide = align.y.dtype == DType::Float64;
-  start_borders(is_wide ? spread_border_gradient<double> : spread_border_gradient<float>, align, 1,
-                queue);
-}
+void enqueue(const AlignBorders& align, const Queue& queue) { start_borders(align, false, queue); }
 
 }  // namespace ferrule::cuda::kernels
+
+bool ferrule::cuda::EagerBorderAlign::start() const {
+  cudaFuncAttributes attributes{};
+  if (cudaSetDevice(device) != cudaSuccess ||
+      cudaFuncGetAttributes(&attributes, kernels::kernel_for(align.y.dtype, is_backward)) != cudaSuccess) {
+    cudaGetLastError();
+    return false;
+  }
+  kernels::start_borders(align, is_backward, {stream});
+  return true;
+}

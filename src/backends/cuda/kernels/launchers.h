@@ -28,8 +28,4 @@ bool enqueue_depthwise(const DirectConvolution& conv, const Queue& queue);
 bool enqueue_in_floats(const Map& map, const Queue& queue);
 void enqueue_in_numbers(const Map& map, const Queue& queue);
 
-// Adds BorderAlign's gradient to x, which is float64 if the others are, and otherwise float32. y is
-// the results' gradient. Sums are made by atomic additions, whose order varies.
-void enqueue_gradient(const AlignBorders& align, const Queue& queue);
-
 }  // namespace ferrule::cuda::kernels
