@@ -26,7 +26,9 @@ Tensor plus(const Tensor& a, const Tensor& b) { return compute(Binary{Binary::Ad
 
 TEST(CudaNorm, LayerNormWithAResidual) {
   for_seeds(150, [](Trial& t) {
-    const Shape shape{t.between(1, 3), t.between(1, 3), line_length(t)};
+    Shape shape{t.between(1, 3), t.between(1, 3), line_length(t)};
+    // Many rows give each thread several vectors.
+    if (t.chance(0.06)) shape = t.one_of<Shape>({{1, 5471, 96}, {3, 229, 768}, {1, 331, 1600}});
     const Given x = t.real(shape);
     const Given residual = t.real({t.one_of<int64_t>({1, shape[0]}), shape[1], shape[2]});
     const Given scale = t.real({shape[2]});

@@ -70,6 +70,7 @@ inline float __uint_as_float(uint32_t bits) { return std::bit_cast<float>(bits);
 inline uint32_t __float_as_uint(float x) { return std::bit_cast<uint32_t>(x); }
 inline int __ffs(int x) { return __builtin_ffs(x); }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return __uint128_t{a} * b >> 64; }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float __fdividef(float a, float b) { return a / (fabsf(b) > 0x1p126F ? b * HUGE_VALF : b); }
 
 inline uint32_t __byte_perm(uint32_t low, uint32_t high, uint32_t selector) {

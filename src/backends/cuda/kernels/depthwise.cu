@@ -15,8 +15,7 @@ struct DepthwiseJob {
   struct Plane {
     static Plane of(const Array& array) {
       return {array.strides[0], static_cast<int>(array.shape[2]), static_cast<int>(array.shape[3]),
-              array.shape[2] > 1 ? static_cast<int>(array.strides[2]) : 0,
-              array.shape[3] > 1 ? static_cast<int>(array.strides[3]) : 0};
+              static_cast<int>(array.strides[2]), static_cast<int>(array.strides[3])};
     }
 
     FERRULE_DEVICE int pixel(int y, int x) const { return y * row_stride + x * pixel_stride; }
@@ -72,24 +71,33 @@ __device__ __noinline__ void end_generally(const DepthwiseJob& job, Spot spot, L
   store(job.y, offset_of(job.to, spot), job.ending.completed(v, offset_of(job.residual, spot)));
 }
 
-template <DType kType>
-constexpr int kDepthwiseLanes = kType == DType::Float32 ? 4 : kLanes;
+// Sixteen bytes of floats. The kernel for small images takes less, so that it has more threads, and
+// registers enough for all its loads at once.
+template <DType kType, int kWidth, int kPixels>
+constexpr int kDepthwiseLanes = kType == DType::Float32 || kWidth * kPixels == 3 ? 4 : kLanes;
 
 // For windows that are kWidth wide and kStride apart. One that is 3 wide must also be 3 high.
 template <DType kType, int kWidth, int kStride, int kPixels>
-__global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3)
+__global__ void __launch_bounds__(kThreads, kWidth == 3 && kPixels < 4 ? 4 : 3)
     convolve_rows(const __grid_constant__ DepthwiseJob job) {
   constexpr bool kIsFloat = kType != DType::UInt8;
-  constexpr int L = kDepthwiseLanes<kType>;
+  constexpr int L = kDepthwiseLanes<kType, kWidth, kPixels>;
+  constexpr int kWords = kType == DType::Float32 ? L : L / 2;
   constexpr int kSpan = (kPixels - 1) * kStride + kWidth;
   constexpr int kRowsAtOnce = kWidth == 3 ? 3 : 1;
   const int64_t thread = begin();
   if (thread >= job.count) return;
   Spot spot = spot_of<L, kPixels>(job, thread);
   Storage x = known_as<kType>(job.x);
-  x.data = address_of(x, spot.image * job.from.image_stride + spot.channel);
+  char* image = address_of(x, spot.image * job.from.image_stride + spot.channel);
+  const int row_bytes = job.from.row_stride * (1 << x.shift);
+  const int pixel_bytes = job.from.pixel_stride * (1 << x.shift);
   const int top = spot.row * job.down.stride - job.down.pad_begin;
   const int left = spot.column * job.across.stride - job.across.pad_begin;
+
+  // Early where there are registers to spare, and otherwise late.
+  Ending::Affine<L> affine{};
+  if (kPixels == 1) affine = job.ending.affine<L>(spot.channel);
 
   Lanes<L> sums[kPixels];
   FERRULE_EACH(p, kPixels) sums[p] = Lanes<L>::all(0);
@@ -98,11 +106,14 @@ __global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3)
     Words<L> words[kRowsAtOnce][kSpan];
     FERRULE_EACH(i, kRowsAtOnce) {
       const int row = top + (first + i) * job.down.dilation;
+      char* line = image + (int64_t{row} * row_bytes + int64_t{left} * pixel_bytes);
+      // A row outside the image has no columns.
+      const bool is_inside = static_cast<unsigned>(row) < static_cast<unsigned>(job.from.height);
+      const unsigned width = is_inside ? job.from.width : 0;
       FERRULE_EACH(j, kSpan) {
-        const bool inside = static_cast<unsigned>(row) < static_cast<unsigned>(job.from.height) &&
-                            static_cast<unsigned>(left + j) < static_cast<unsigned>(job.from.width);
+        x.data = line + int64_t{pixel_bytes} * j;
         words[i][j] = Words<L>::all(kIsFloat ? 0 : job.zero);
-        if (inside) words[i][j] = fetch<L>(x, job.from.pixel(row, left + j));
+        if (static_cast<unsigned>(left + j) < width) words[i][j] = fetch<L>(x, 0);
       }
     }
     FERRULE_EACH(i, kRowsAtOnce) {
@@ -110,7 +121,7 @@ __global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3)
       FERRULE_EACH(k, kWidth) weights[k] = weights_at<L>(job, spot.channel, first + i, k);
       if constexpr (kIsFloat) {
         if (job.clamps) {
-          FERRULE_EACH(j, kSpan) FERRULE_EACH(w, 4) {
+          FERRULE_EACH(j, kSpan) FERRULE_EACH(w, kWords) {
             uint32_t& word = words[i][j][w];
             word = packed_clamp<kType>(word, job.on_reading.low, job.on_reading.high);
           }
@@ -127,7 +138,7 @@ __global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3)
     }
   }
 
-  const Ending::Affine<L> affine = job.ending.affine<L>(spot.channel);
+  if (kPixels > 1) affine = job.ending.affine<L>(spot.channel);
   FERRULE_EACH(p, kPixels) sums[p] = affine(sums[p]);
   const int pixels = job.to.width - spot.column;
   if (!job.ends_simply) {
@@ -142,7 +153,7 @@ __global__ void __launch_bounds__(kThreads, kWidth == 3 ? 4 : 3)
   FERRULE_EACH(p, kPixels) {
     Words<L> words = encode(y, sums[p]);
     if constexpr (kIsFloat) {
-      FERRULE_EACH(w, 4) {
+      FERRULE_EACH(w, kWords) {
         words[w] = packed_clamp<kType>(words[w], job.on_writing.low, job.on_writing.high);
       }
     }
@@ -182,7 +193,7 @@ struct DepthwiseKernel {
 
 template <DType kType, int kWidth, int kStride, int kPixels>
 DepthwiseKernel rows_kernel() {
-  return {convolve_rows<kType, kWidth, kStride, kPixels>, kDepthwiseLanes<kType>, kPixels};
+  return {convolve_rows<kType, kWidth, kStride, kPixels>, kDepthwiseLanes<kType, kWidth, kPixels>, kPixels};
 }
 
 // The kernel is null if there is none for the window.
@@ -202,22 +213,11 @@ DepthwiseKernel tuned_kernel(const Slide& down, const Slide& across, int64_t res
 }
 
 bool is_depthwise(const DirectConvolution& conv) {
-  constexpr int64_t kFar = 1 << 28;
   const Array& weights = conv.weights;
   if (conv.transposed || conv.x.rank != 4 || conv.x.shape[1] != conv.groups) return false;
   if (conv.y.shape[1] != conv.groups || weights.dtype != DType::Float32) return false;
   const Array residual = broadcast_like(conv.finish.residual, conv.y);
-  for (const int axis : {2, 3}) {
-    const Slide& slide = conv.window[axis - 2];
-    const int64_t reach =
-        conv.y.shape[axis] * slide.stride + int64_t{slide.kernel} * slide.dilation;
-    if (reach >= kFar || std::abs(int64_t{slide.pad_begin}) >= kFar) return false;
-    for (const Array& array : {conv.x, conv.y, weights, residual}) {
-      if ((array.shape[axis] - 1) * std::max<int64_t>(std::abs(array.strides[axis]), 1) >= kFar)
-        return false;
-    }
-  }
-  return conv.groups < kFar && have_channel_vectors({conv.x, conv.y, residual}) &&
+  return has_small_planes({conv.x, conv.y, weights, residual}, conv.window, conv.y) && have_channel_vectors({conv.x, conv.y, residual}) &&
          has_vectors(weights, {1, {0}}) && conv.finish.scale.address % 16 == 0 &&
          conv.finish.bias.address % 16 == 0;
 }

@@ -13,25 +13,53 @@ struct ShortChainJob {
   Activation activation;
 };
 
+FERRULE_DEVICE void join(const ShortChainJob& job, Lanes<kLanes>& a, const Lanes<kLanes>& b) {
+  if (job.multiplies) {
+    FERRULE_EACH(i, kLanes) a[i] *= b[i];
+  } else {
+    FERRULE_EACH(i, kLanes) a[i] += b[i];
+  }
+}
+
 // Both loads are under way before either is needed.
-__global__ void __launch_bounds__(kThreads)
-    run_short_chain(const __grid_constant__ ShortChainJob job) {
+__global__ void __launch_bounds__(kThreads) run_short_chain(const __grid_constant__ ShortChainJob job) {
   const int64_t number = begin() * kLanes;
   if (number >= job.count) return;
   const bool has_b = job.b.storage.data != nullptr;
   const Words<kLanes> first = fetch<kLanes>(job.a, number);
   const Words<kLanes> second = has_b ? fetch<kLanes>(job.b, number) : Words<kLanes>::all(0);
   Lanes<kLanes> a = decode(job.a, first);
-  if (has_b) {
-    const Lanes<kLanes> b = decode(job.b, second);
-    if (job.multiplies) {
-      FERRULE_EACH(i, kLanes) a[i] *= b[i];
-    } else {
-      FERRULE_EACH(i, kLanes) a[i] += b[i];
-    }
-  }
+  if (has_b) join(job, a, decode(job.b, second));
   activate(job.activation, a);
   store(job.y, number, a);
+}
+
+// The same for dense arrays of one type. At two bytes an element, GELU keeps up with the memory only
+// if there is hardly anything else to do.
+template <DType kType>
+__global__ void __launch_bounds__(kThreads) run_dense_chain(const __grid_constant__ ShortChainJob job) {
+  const int64_t number = begin() * kLanes;
+  if (number >= job.count) return;
+  const Storage a = known_as<kType>(job.a.storage);
+  const Storage b = known_as<kType>(job.b.storage);
+  const Words<kLanes> first = fetch<kLanes>(a, number);
+  const Words<kLanes> second = b.data != nullptr ? fetch<kLanes>(b, number) : Words<kLanes>::all(0);
+  Lanes<kLanes> v = decode(a, first);
+  if (b.data != nullptr) join(job, v, decode(b, second));
+  activate(job.activation, v);
+  store(known_as<kType>(job.y.storage), number, v);
+}
+
+void start_chain(const ShortChainJob& job, const Queue& queue) {
+  const DType dtype = job.y.storage.dtype;
+  const auto is_dense = [&](const Operand& x) {
+    return x.storage.data == nullptr || (x.storage.dtype == dtype && x.walk.rank == 1 && x.walk.strides[0] == 1);
+  };
+  auto kernel = run_short_chain;
+  if (is_dense(job.a) && is_dense(job.b) && is_dense(job.y)) {
+    kernel = for_known_type(dtype, [](auto type) { return &run_dense_chain<type.value>; });
+  }
+  start(kernel, Grid::over(job.count / kLanes), job, queue);
 }
 
 struct ProgramJob {
@@ -134,15 +162,15 @@ bool enqueue_in_floats(const Map& map, const Queue& queue) {
     job.inputs[i] = Operand::of(input, axes);
     has_lanes = has_lanes && reads_in_lanes(input, axes);
   }
-  const int lanes = has_lanes ? kLanes : 1;
-  Grid grid = Grid::over(job.count / lanes);
   if (const ShortChain chain = ShortChain::of(map); chain.is_found && has_lanes) {
     const Operand b = chain.b >= 0 ? job.inputs[chain.b] : Operand{};
-    start(run_short_chain, grid,
+    start_chain(
           {job.count, job.inputs[chain.a], b, job.y, chain.multiplies, chain.activation}, queue);
     return true;
   }
   job.program = FloatProgram::of(map);
+  const int lanes = has_lanes ? kLanes : 1;
+  Grid grid = Grid::over(job.count / lanes);
   grid.shared_bytes = job.program.slots * lanes * kThreads * sizeof(float);
   start(has_lanes ? run_program<kLanes> : run_program<1>, grid, job, queue);
   return true;

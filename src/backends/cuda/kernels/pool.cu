@@ -10,6 +10,7 @@ struct PoolJob {
   Places places;
   Image x, y;
   Slides slides;
+  Divisor dilations[kSpatial];
   Pooling::Kind kind;
   bool adaptive, count_include_pad;
   int p;
@@ -25,12 +26,6 @@ struct Extent {
   float divisor;
 };
 
-// How many taps lie before a point that is `distance` past the window's start.
-FERRULE_DEVICE int64_t taps_before(const Slide& slide, int64_t distance) {
-  if (slide.dilation > 1) distance = (distance + slide.dilation - 1) / slide.dilation;
-  return clamped<int64_t>(distance, 0, slide.kernel);
-}
-
 FERRULE_DEVICE Extent extent_of(const PoolJob& job, int axis, int64_t o) {
   const int64_t size = job.x.sizes[axis];
   if (job.adaptive) {
@@ -41,19 +36,22 @@ FERRULE_DEVICE Extent extent_of(const PoolJob& job, int axis, int64_t o) {
   }
   const Slide& slide = job.slides.along[axis];
   const int64_t start = o * slide.stride - slide.pad_begin;
-  const int64_t first = taps_before(slide, -start);
-  const int64_t end = taps_before(slide, size - start);
+  // How many taps lie before a position.
+  const auto taps_before = [&](int64_t position) {
+    const int64_t distance = greater<int64_t>(position - start, 0) + slide.dilation - 1;
+    return lesser<int64_t>(slide.dilation > 1 ? quotient(distance, job.dilations[axis]) : distance, slide.kernel);
+  };
+  const int64_t first = taps_before(0);
+  const int64_t end = taps_before(size);
   const int64_t counted =
-      job.count_include_pad ? taps_before(slide, size + slide.pad_end - start) : end - first;
+      job.count_include_pad ? taps_before(size + slide.pad_end) : end - first;
   return {start + first * slide.dilation, start + end * slide.dilation, slide.dilation,
           static_cast<float>(counted)};
 }
 
-// One copy of it serves all lanes.
-__device__ __noinline__ float raised(float x, float power) { return powf(x, power); }
-
+// Only a single lane can be Lp.
 template <int L>
-__global__ void __launch_bounds__(kThreads) pool_windows(const __grid_constant__ PoolJob job) {
+__global__ void __launch_bounds__(kThreads, 4) pool_windows(const __grid_constant__ PoolJob job) {
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);
@@ -74,8 +72,8 @@ __global__ void __launch_bounds__(kThreads) pool_windows(const __grid_constant__
           FERRULE_EACH(i, L) result[i] = maximum(result[i], v[i]);
         } else if (job.kind == Pooling::Average) {
           FERRULE_EACH(i, L) result[i] += v[i];
-        } else {
-          FERRULE_EACH(i, L) result[i] += job.p == 2 ? v[i] * v[i] : raised(fabsf(v[i]), p);
+        } else if (L == 1) {
+ result[0] += powf(fabsf(v[0]), p);
         }
       }
     }
@@ -83,46 +81,67 @@ __global__ void __launch_bounds__(kThreads) pool_windows(const __grid_constant__
   if (job.kind == Pooling::Average) {
     const float divisor = fmaxf(deep.divisor * down.divisor * across.divisor, 1);
     FERRULE_EACH(i, L) result[i] /= divisor;
-  } else if (job.kind == Pooling::Lp) {
-    FERRULE_EACH(i, L) result[i] = raised(result[i], 1 / p);
+  } else if (L == 1 && job.kind == Pooling::Lp) {
+ result[0] = powf(result[0], 1 / p);
   } else if (deep.first >= deep.end || down.first >= down.end || across.first >= across.end) {
     return put(job.y.storage, job.y.offset(place), Words<L>::all(job.nothing));
   }
   store(job.y.storage, job.y.offset(place), result);
 }
 
+// The positions [first, end) under a window without dilation, along an axis of 31 bits.
+struct Span {
+  FERRULE_DEVICE static Span of(const PoolJob& job, int axis, int64_t o) {
+    const Slide& slide = job.slides.along[axis];
+    const int start = static_cast<int>(o) * slide.stride - slide.pad_begin;
+    return {greater(start, 0), lesser(start + slide.kernel, static_cast<int>(job.x.sizes[axis]))};
+  }
+
+  int first, end;
+};
+
 // The greatest over two axes, of 16 bytes to a thread, without unpacking them.
 template <DType kType>
-__global__ void __launch_bounds__(kThreads) pool_words(const __grid_constant__ PoolJob job) {
+__global__ void __launch_bounds__(kThreads, 4) pool_words(const __grid_constant__ PoolJob job) {
   constexpr int kAtOnce = 3;
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);
-  const Extent down = extent_of(job, 1, place.at[1]);
-  const Extent across = extent_of(job, 2, place.at[2]);
+  const Span down = Span::of(job, 1, place.at[1]);
+  const Span across = Span::of(job, 2, place.at[2]);
   const Storage x = known_as<kType>(job.x.storage);
   const uint32_t flip = kType == DType::UInt8 ? x.flip : 0;
-  const int64_t plane = job.x.plane(place.image, place.channel);
+  const char* plane = address_of(x, job.x.plane(place.image, place.channel));
+  const auto row_bytes = static_cast<int>(job.x.strides[1]) * (1 << x.shift);
+  const auto pixel_bytes = static_cast<int>(job.x.strides[2]) * (1 << x.shift);
   const bool is_empty = down.first >= down.end || across.first >= across.end;
   Words<4> best = Words<4>::all(kType == DType::UInt8 && !is_empty ? 0 : job.nothing ^ flip);
 #pragma unroll 1
-  for (int64_t y = down.first; y < down.end; y += down.step) {
+  for (int top = down.first; top < down.end; top += kAtOnce) {
 #pragma unroll 1
-    for (int64_t first = across.first; first < across.end;
-         first += int64_t{kAtOnce} * across.step) {
-      // Past the window's end its last tap is read again, which changes no maximum.
-      Words<4> taps[kAtOnce];
-      FERRULE_EACH(t, kAtOnce) {
-        const int64_t column = lesser(first + int64_t{t} * across.step, across.end - across.step);
-        read_bytes<16>(address_of(x, plane + job.x.pixel(0, y, column)), taps[t].at);
+    for (int left = across.first; left < across.end; left += kAtOnce) {
+      // Past the window's end its last taps are read again, which changes no maximum.
+      Words<4> taps[kAtOnce * kAtOnce];
+      FERRULE_EACH(t, kAtOnce * kAtOnce) {
+        const char* line = plane + int64_t{lesser(top + t / kAtOnce, down.end - 1)} * row_bytes;
+        const int column = lesser(left + t % kAtOnce, across.end - 1);
+        read_bytes<16>(line + int64_t{column} * pixel_bytes, taps[t].at);
       }
-      FERRULE_EACH(t, kAtOnce) {
+      FERRULE_EACH(t, kAtOnce * kAtOnce) {
         FERRULE_EACH(i, 4) best[i] = packed_maximum<kType>(best[i], taps[t][i] ^ flip);
       }
     }
   }
   FERRULE_EACH(i, 4) best[i] ^= flip;
   write_bytes<16>(address_of(job.y.storage, job.y.offset(place)), best.at);
+}
+
+bool suits_words(const Pooling& pool, int lanes) {
+  const Array& x = pool.x;
+  if (pool.kind != Pooling::Max || pool.adaptive || x.rank != 4) return false;
+  return same_type(x, pool.y) && x.step >= 0 && have_channel_vectors({x, pool.y}, lanes) &&
+         pool.window[0].dilation == 1 && pool.window[1].dilation == 1 &&
+         has_small_planes({x}, pool.window, pool.y);
 }
 
 }  // namespace
@@ -132,23 +151,13 @@ void enqueue(const Pooling& pool, const Queue& queue) {
   const Array& y = pool.y;
   require_arguments(fits_float(x.dtype) && fits_float(y.dtype), "pooling has no such type");
   const int word_lanes = 16 / static_cast<int>(size_of(x.dtype));
-  const bool in_words = pool.kind == Pooling::Max && x.rank <= 4 && same_type(x, y) &&
-                        x.step >= 0 && have_channel_vectors({x, y}, word_lanes);
-  const int lanes = in_words ? word_lanes : have_channel_vectors({x, y}) ? kLanes : 1;
-  const PoolJob job{Places::of(y, lanes),
-                    Image::of(x),
-                    Image::of(y),
-                    Slides::of(pool.window, x.rank),
-                    pool.kind,
-                    pool.adaptive,
-                    pool.count_include_pad,
-                    pool.p,
-                    packed_word(-HUGE_VAL, y)};
-  const auto kernel =
-      in_words
-          ? for_known_type(x.dtype, [](auto type) { return &pool_words<decltype(type)::value>; })
-      : lanes > 1 ? pool_windows<kLanes>
-                  : pool_windows<1>;
+  const bool in_words = suits_words(pool, word_lanes);
+  const bool has_lanes = pool.kind != Pooling::Lp && have_channel_vectors({x, y});
+  PoolJob job{Places::of(y, in_words ? word_lanes : has_lanes ? kLanes : 1), Image::of(x), Image::of(y), Slides::of(pool.window, x.rank), {},
+              pool.kind, pool.adaptive, pool.count_include_pad, pool.p, packed_word(-HUGE_VAL, y)};
+  for (int i = 0; i < kSpatial; ++i) job.dilations[i] = Divisor::of(job.slides.along[i].dilation);
+  auto kernel = has_lanes ? pool_windows<kLanes> : pool_windows<1>;
+  if (in_words) kernel = for_known_type(x.dtype, [](auto type) { return &pool_words<type.value>; });
   start(kernel, Grid::over(job.places.count), job, queue);
 }
 

@@ -7,6 +7,7 @@
 #include <cuda_fp16.h>
 
 #include <cstring>
+#include <type_traits>
 
 #include "backends/cuda/kernels/support/grid.cuh"
 #include "backends/cuda/kernels/support/storage.h"
@@ -255,6 +256,24 @@ FERRULE_DEVICE Storage known_as(Storage storage) {
   storage.dtype = kType;
   storage.shift = kType == DType::Float32 ? 2 : kType == DType::UInt8 ? 0 : 1;
   return storage;
+}
+
+// Calls body with the storage under a constant type: one branch then serves all that body does.
+template <class Body>
+FERRULE_DEVICE void with_known_type(const Storage& storage, Body body) {
+  if (storage.dtype == DType::Float16) return body(known_as<DType::Float16>(storage));
+  if (storage.dtype == DType::Float32) return body(known_as<DType::Float32>(storage));
+  if (storage.dtype == DType::BFloat16) return body(known_as<DType::BFloat16>(storage));
+  body(known_as<DType::UInt8>(storage));
+}
+
+// On the host: calls choose with a constant for the type, and returns what that does.
+template <class Choose>
+auto for_known_type(DType dtype, Choose choose) {
+  if (dtype == DType::Float16) return choose(std::integral_constant<DType, DType::Float16>());
+  if (dtype == DType::Float32) return choose(std::integral_constant<DType, DType::Float32>());
+  if (dtype == DType::BFloat16) return choose(std::integral_constant<DType, DType::BFloat16>());
+  return choose(std::integral_constant<DType, DType::UInt8>());
 }
 
 }  // namespace ferrule::cuda::kernels

@@ -68,8 +68,10 @@ struct Team {
   // at most twice, with the turns 0 and 1.
   template <class Combine>
   FERRULE_DEVICE float combine(float value, int turn, Combine with) const {
-    for (int gap = lesser(size, kWarp) / 2; gap > 0; gap /= 2) {
-      value = with(value, __shfl_xor_sync(kWholeWarp, value, gap));
+    FERRULE_UNROLL
+    for (int gap = kWarp / 2; gap > 0; gap /= 2) {
+      const float other = __shfl_xor_sync(kWholeWarp, value, gap);
+      if (gap < size) value = with(value, other);
     }
     if (size <= kWarp) return value;
     float* warps = shared<float>() + turn * kWarp;

@@ -39,14 +39,4 @@ inline uint32_t packed_word(double value, const Array& array) {
   return static_cast<uint32_t>(repeated(bits_of(value, array), array.dtype));
 }
 
-// Calls choose with a constant for the type, as known_as() takes it, and returns what that does.
-template <class Choose>
-auto for_known_type(DType dtype, Choose choose) {
-  using enum DType;
-  if (dtype == Float16) return choose(std::integral_constant<DType, Float16>());
-  if (dtype == BFloat16) return choose(std::integral_constant<DType, BFloat16>());
-  if (dtype == Float32) return choose(std::integral_constant<DType, Float32>());
-  return choose(std::integral_constant<DType, UInt8>());
-}
-
 }  // namespace ferrule::cuda::kernels
