@@ -33,7 +33,11 @@ Tensor Net::random(const Shape& shape, float scale) {
   Tensor tensor(DType::Float32, shape);
   std::normal_distribution<float> draw(0, scale);
   for (float& value : tensor.values<float>()) value = draw(random_);
-  return tensor;
+  return is_bf16 ? tensor.cast(DType::BFloat16).cast(DType::Float32) : tensor;
+}
+
+Value* Net::factor(Value* x) {
+  return is_bf16 ? add(Cast{DType::Float32}, {add(Cast{DType::BFloat16}, {x})}) : x;
 }
 
 Value* Net::input(Tensor data) {
@@ -152,6 +156,18 @@ std::set<std::string> check_against_reference(int seeds, const std::function<voi
     unsetenv("FERRULE_ISA");
   }
   return kernels_used;
+}
+
+void check_in_bf16(int seeds, const std::function<void(Net&)>& build,
+                   std::initializer_list<std::string> kernels, double tolerance) {
+  const auto narrow = [&](Net& net) {
+    net.is_bf16 = true;
+    build(net);
+  };
+  const std::set<std::string> used = check_against_reference(seeds, narrow, tolerance);
+  const bool has_bf16 = cpu::usable_kernels().front()->bf16_product != nullptr;
+  for (const std::string& kernel : kernels)
+    EXPECT_TRUE(used.contains(has_bf16 ? kernel + "_bf16" : kernel)) << kernel;
 }
 
 void expect_tuned(const std::set<std::string>& used, std::initializer_list<const char*> kernels) {
