@@ -1,6 +1,8 @@
 // The kernels that slide over images or sample them, on the simulator, against the reference.
 #include <cmath>
 
+#include "backends/cpu/eager_border_align.h"
+#include "backends/cuda/kernels/eager_border_align.h"
 #include "ops/adaptive_pool.h"
 #include "ops/binary.h"
 #include "ops/border_align.h"
@@ -270,6 +272,41 @@ TEST(CudaSampling, BorderAlign) {
                              int(op.pool_size)};
     t.run(align);
     Trial::expect(align.y, expected, dtype == Float64 ? 1e-14 : 1e-6);
+  });
+}
+
+// Whole features make many samples tie, and the earliest must get the gradient.
+TEST(CudaSampling, BorderAlignsGradientIsTheProcessors) {
+  for_seeds(100, [](Trial& t) {
+    const DType dtype = t.one_of({Float32, Float16, BFloat16, Float64});
+    const DType wide = dtype == Float64 ? Float64 : Float32;
+    const int64_t channels = t.between(1, 9);
+    const int64_t count = t.between(1, 20);
+    const int pool_size = t.one_of({1, 4, 10});
+    const Shape shape{2, channels, count, 4};
+    const Tensor drawn = t.random({2, 4 * channels, t.between(1, 6), t.between(1, 7)});
+    Tensor x = compute(Unary(Unary::Round), {drawn}).cast(dtype);
+    Tensor boxes = t.spoiled(t.random({2, count, 4}, 3)).cast(dtype);
+    Tensor gradient = t.random(shape).cast(dtype);
+    Tensor y(dtype, shape);
+    Tensor steps(Int32, shape);
+    Tensor sums(wide, x.shape());
+    Tensor wide_boxes = boxes.cast(wide);
+    const auto view = [](Tensor& tensor) {
+      return cpu::StridedTensor{tensor.data(), tensor.dtype(), Layout::row_major(tensor.shape())};
+    };
+    cpu::EagerBorderAlign{pool_size, view(x), view(boxes), view(y), view(steps), 1}.forward();
+    cpu::EagerBorderAlign{pool_size, view(sums), view(wide_boxes), view(gradient), view(steps), 1}.backward();
+
+    EagerBorderAlign call{{t.place(x), t.place(boxes), t.room(dtype, shape), t.room(Int32, shape), pool_size}};
+    ASSERT_TRUE(call.start());
+    Trial::expect(call.align.y, y);
+    Trial::expect(call.align.steps, steps);
+    call.align.x = t.place(Tensor::zeros(wide, x.shape()));
+    call.align.y = t.place(gradient);
+    call.is_backward = true;
+    ASSERT_TRUE(call.start());
+    Trial::expect(call.align.x, sums, dtype == Float64 ? 1e-14 : 2e-6);
   });
 }
 

@@ -89,8 +89,7 @@ struct Border {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    find_border_maxima(const __grid_constant__ BordersJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks) find_border_maxima(const __grid_constant__ BordersJob job) {
   const int64_t thread = begin();
   if (thread >= job.count) return;
   const Border<T> border = Border<T>::of(job, thread, kBorderChannels);

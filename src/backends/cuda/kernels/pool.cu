@@ -51,7 +51,7 @@ FERRULE_DEVICE Extent extent_of(const PoolJob& job, int axis, int64_t o) {
 
 // Only a single lane can be Lp.
 template <int L>
-__global__ void __launch_bounds__(kThreads, 4) pool_windows(const __grid_constant__ PoolJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks) pool_windows(const __grid_constant__ PoolJob job) {
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);
@@ -102,7 +102,7 @@ struct Span {
 
 // The greatest over two axes, of 16 bytes to a thread, without unpacking them.
 template <DType kType>
-__global__ void __launch_bounds__(kThreads, 4) pool_words(const __grid_constant__ PoolJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks) pool_words(const __grid_constant__ PoolJob job) {
   constexpr int kAtOnce = 3;
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
