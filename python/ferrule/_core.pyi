@@ -200,4 +200,3 @@ class GpuBorderAlign:
         stream: int,
         /,
     ) -> bool: ...
-

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "backends/cuda/device/backend.h"
+#include "backends/cuda/kernels/eager_border_align.h"
 #include "core/check.h"
 #include "cuda/card/simulated_card.h"
 
@@ -51,3 +52,5 @@ BackendStatus status() {
 
 FERRULE_PLUGIN(ferrule::cuda::backend_entry("cuda-simulated", ferrule::cuda::test::status,
                                             ferrule::cuda::test::open))
+
+bool ferrule_border_align(const ferrule::cuda::EagerBorderAlign& call) { return call.start(); }

@@ -296,9 +296,11 @@ TEST(CudaSampling, BorderAlignsGradientIsTheProcessors) {
       return cpu::StridedTensor{tensor.data(), tensor.dtype(), Layout::row_major(tensor.shape())};
     };
     cpu::EagerBorderAlign{pool_size, view(x), view(boxes), view(y), view(steps), 1}.forward();
-    cpu::EagerBorderAlign{pool_size, view(sums), view(wide_boxes), view(gradient), view(steps), 1}.backward();
+    cpu::EagerBorderAlign{pool_size, view(sums), view(wide_boxes), view(gradient), view(steps), 1}
+        .backward();
 
-    EagerBorderAlign call{{t.place(x), t.place(boxes), t.room(dtype, shape), t.room(Int32, shape), pool_size}};
+    EagerBorderAlign call{
+        {t.place(x), t.place(boxes), t.room(dtype, shape), t.room(Int32, shape), pool_size}};
     ASSERT_TRUE(call.start());
     Trial::expect(call.align.y, y);
     Trial::expect(call.align.steps, steps);

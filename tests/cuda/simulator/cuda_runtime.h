@@ -126,7 +126,9 @@ inline constexpr cudaError_t cudaSuccess = nullptr;
 inline const char* cudaGetErrorString(cudaError_t error) { return error != nullptr ? error : ""; }
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
-inline cudaError_t cudaSetDevice(int device) { return device == 0 ? cudaSuccess : "no such device"; }
+inline cudaError_t cudaSetDevice(int device) {
+  return device == 0 ? cudaSuccess : "no such device";
+}
 
 struct cudaFuncAttributes {};
 template <class Job>

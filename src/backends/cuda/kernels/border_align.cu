@@ -89,7 +89,8 @@ struct Border {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) find_border_maxima(const __grid_constant__ BordersJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    find_border_maxima(const __grid_constant__ BordersJob job) {
   const int64_t thread = begin();
   if (thread >= job.count) return;
   const Border<T> border = Border<T>::of(job, thread, kBorderChannels);
@@ -149,10 +150,17 @@ BordersKernel kernel_for(DType dtype, bool is_backward) {
 
 void start_borders(const AlignBorders& align, bool is_backward, const Queue& queue) {
   const Array& y = align.y;
-  const int64_t groups = is_backward ? y.shape[1] : (y.shape[1] + kBorderChannels - 1) / kBorderChannels;
-  const BordersJob job{y.shape[0] * groups * y.shape[2] * 4, Image::of(align.x), Image::of(align.boxes),
-                       Image::of(y), Image::of(align.steps), Divisor::of(y.shape[2]), Divisor::of(groups),
-                       y.shape[1], align.pool_size};
+  const int64_t groups =
+      is_backward ? y.shape[1] : (y.shape[1] + kBorderChannels - 1) / kBorderChannels;
+  const BordersJob job{y.shape[0] * groups * y.shape[2] * 4,
+                       Image::of(align.x),
+                       Image::of(align.boxes),
+                       Image::of(y),
+                       Image::of(align.steps),
+                       Divisor::of(y.shape[2]),
+                       Divisor::of(groups),
+                       y.shape[1],
+                       align.pool_size};
   start(kernel_for(y.dtype, is_backward), Grid::over(job.count), job, queue);
 }
 
@@ -165,7 +173,8 @@ void enqueue(const AlignBorders& align, const Queue& queue) { start_borders(alig
 bool ferrule::cuda::EagerBorderAlign::start() const {
   cudaFuncAttributes attributes{};
   if (cudaSetDevice(device) != cudaSuccess ||
-      cudaFuncGetAttributes(&attributes, kernels::kernel_for(align.y.dtype, is_backward)) != cudaSuccess) {
+      cudaFuncGetAttributes(&attributes, kernels::kernel_for(align.y.dtype, is_backward)) !=
+          cudaSuccess) {
     cudaGetLastError();
     return false;
   }

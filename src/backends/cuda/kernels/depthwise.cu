@@ -193,7 +193,8 @@ struct DepthwiseKernel {
 
 template <DType kType, int kWidth, int kStride, int kPixels>
 DepthwiseKernel rows_kernel() {
-  return {convolve_rows<kType, kWidth, kStride, kPixels>, kDepthwiseLanes<kType, kWidth, kPixels>, kPixels};
+  return {convolve_rows<kType, kWidth, kStride, kPixels>, kDepthwiseLanes<kType, kWidth, kPixels>,
+          kPixels};
 }
 
 // The kernel is null if there is none for the window.
@@ -217,9 +218,9 @@ bool is_depthwise(const DirectConvolution& conv) {
   if (conv.transposed || conv.x.rank != 4 || conv.x.shape[1] != conv.groups) return false;
   if (conv.y.shape[1] != conv.groups || weights.dtype != DType::Float32) return false;
   const Array residual = broadcast_like(conv.finish.residual, conv.y);
-  return has_small_planes({conv.x, conv.y, weights, residual}, conv.window, conv.y) && have_channel_vectors({conv.x, conv.y, residual}) &&
-         has_vectors(weights, {1, {0}}) && conv.finish.scale.address % 16 == 0 &&
-         conv.finish.bias.address % 16 == 0;
+  return has_small_planes({conv.x, conv.y, weights, residual}, conv.window, conv.y) &&
+         have_channel_vectors({conv.x, conv.y, residual}) && has_vectors(weights, {1, {0}}) &&
+         conv.finish.scale.address % 16 == 0 && conv.finish.bias.address % 16 == 0;
 }
 
 // Whether clamping x's words gives what clamping floats would, and leaves the padding zero.

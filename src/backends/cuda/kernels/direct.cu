@@ -58,7 +58,8 @@ FERRULE_DEVICE int64_t source_of(const ConvolutionJob& job, int axis, int64_t o,
 
 // The lanes are input channels.
 template <int L>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) convolve(const __grid_constant__ ConvolutionJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    convolve(const __grid_constant__ ConvolutionJob job) {
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);

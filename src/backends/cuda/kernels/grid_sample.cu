@@ -63,7 +63,8 @@ FERRULE_DEVICE float weight_of(const Reach& reach, int tap) {
 }
 
 template <int L>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) sample_grid(const __grid_constant__ GridJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    sample_grid(const __grid_constant__ GridJob job) {
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);

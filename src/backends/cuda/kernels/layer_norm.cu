@@ -39,7 +39,8 @@ struct Share {
 
   // Calls use(value, element) for each, if the array exists.
   template <class Use>
-  FERRULE_DEVICE static void combine(Values& values, const Storage& storage, const Raw& raw, Use use) {
+  FERRULE_DEVICE static void combine(Values& values, const Storage& storage, const Raw& raw,
+                                     Use use) {
     if (storage.data == nullptr) return;
     with_known_type(storage, [&](const Storage& known) {
       FERRULE_EACH(i, V) {
@@ -62,7 +63,8 @@ struct Share {
 };
 
 template <int V>
-__global__ void __launch_bounds__(Team::kMostThreads) normalize_vectors(const __grid_constant__ RowsJob job) {
+__global__ void __launch_bounds__(Team::kMostThreads)
+    normalize_vectors(const __grid_constant__ RowsJob job) {
   const int64_t row = job.team.line(begin());
   // Threads beyond the last row still take part in their warp's shuffles.
   const Share<V> share{job.team.member() * kLanes, job.team.size * kLanes,
@@ -101,7 +103,8 @@ __global__ void __launch_bounds__(Team::kMostThreads) normalize_vectors(const __
 }
 
 // Any row, in three passes.
-__global__ void __launch_bounds__(Team::kMostThreads) normalize_elements(const __grid_constant__ RowsJob job) {
+__global__ void __launch_bounds__(Team::kMostThreads)
+    normalize_elements(const __grid_constant__ RowsJob job) {
   const int64_t row = job.team.line(begin());
   const int64_t length = row < job.rows ? job.length : 0;
   const Line x = job.x.at(row);
@@ -116,7 +119,8 @@ __global__ void __launch_bounds__(Team::kMostThreads) normalize_elements(const _
   for_each_value([&](int64_t, float value) { sum += value; });
   const float mean = job.team.sum(sum, 0) / static_cast<float>(job.length);
   float squares = 0;
-  for_each_value([&](int64_t, float value) { squares = fmaf(value - mean, value - mean, squares); });
+  for_each_value(
+      [&](int64_t, float value) { squares = fmaf(value - mean, value - mean, squares); });
   const float inverse = inverse_deviation(job, squares);
 
   const Line scale{job.scale.storage, 0, job.scale.pitch};
@@ -153,13 +157,23 @@ void enqueue(const NormalizeRows& norm, const Queue& queue) {
     has_lanes = has_lanes && has_vectors(whole, {1, {axis}});
     return Lines::of(whole, others, axis);
   };
-  RowsJob job{{}, others.size_in(x), x.shape[axis], lines(x), lines(norm.residual), lines(norm.scale),
-              lines(norm.bias), lines(norm.y), lines(norm.sum), norm.epsilon};
+  RowsJob job{{},
+              others.size_in(x),
+              x.shape[axis],
+              lines(x),
+              lines(norm.residual),
+              lines(norm.scale),
+              lines(norm.bias),
+              lines(norm.y),
+              lines(norm.sum),
+              norm.epsilon};
   const int each = has_lanes ? vectors_each(job.rows, job.length / kLanes) : 0;
   const int elements = each > 0 ? each * kLanes : 4;
   job.team = Team::of((job.length + elements - 1) / elements);
-  const auto kernel = each == 0 ? normalize_elements : each == 1 ? normalize_vectors<1>
-                      : each == 3 ? normalize_vectors<3> : normalize_vectors<4>;
+  const auto kernel = each == 0   ? normalize_elements
+                      : each == 1 ? normalize_vectors<1>
+                      : each == 3 ? normalize_vectors<3>
+                                  : normalize_vectors<4>;
   start(kernel, job.team.grid(job.rows), job, queue);
 }
 

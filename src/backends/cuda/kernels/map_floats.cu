@@ -22,7 +22,8 @@ FERRULE_DEVICE void join(const ShortChainJob& job, Lanes<kLanes>& a, const Lanes
 }
 
 // Both loads are under way before either is needed.
-__global__ void __launch_bounds__(kThreads) run_short_chain(const __grid_constant__ ShortChainJob job) {
+__global__ void __launch_bounds__(kThreads)
+    run_short_chain(const __grid_constant__ ShortChainJob job) {
   const int64_t number = begin() * kLanes;
   if (number >= job.count) return;
   const bool has_b = job.b.storage.data != nullptr;
@@ -34,10 +35,11 @@ __global__ void __launch_bounds__(kThreads) run_short_chain(const __grid_constan
   store(job.y, number, a);
 }
 
-// The same for dense arrays of one type. At two bytes an element, GELU keeps up with the memory only
-// if there is hardly anything else to do.
+// The same for dense arrays of one type. At two bytes an element, GELU keeps up with the memory
+// only if there is hardly anything else to do.
 template <DType kType>
-__global__ void __launch_bounds__(kThreads) run_dense_chain(const __grid_constant__ ShortChainJob job) {
+__global__ void __launch_bounds__(kThreads)
+    run_dense_chain(const __grid_constant__ ShortChainJob job) {
   const int64_t number = begin() * kLanes;
   if (number >= job.count) return;
   const Storage a = known_as<kType>(job.a.storage);
@@ -53,7 +55,8 @@ __global__ void __launch_bounds__(kThreads) run_dense_chain(const __grid_constan
 void start_chain(const ShortChainJob& job, const Queue& queue) {
   const DType dtype = job.y.storage.dtype;
   const auto is_dense = [&](const Operand& x) {
-    return x.storage.data == nullptr || (x.storage.dtype == dtype && x.walk.rank == 1 && x.walk.strides[0] == 1);
+    return x.storage.data == nullptr ||
+           (x.storage.dtype == dtype && x.walk.rank == 1 && x.walk.strides[0] == 1);
   };
   auto kernel = run_short_chain;
   if (is_dense(job.a) && is_dense(job.b) && is_dense(job.y)) {
@@ -164,8 +167,8 @@ bool enqueue_in_floats(const Map& map, const Queue& queue) {
   }
   if (const ShortChain chain = ShortChain::of(map); chain.is_found && has_lanes) {
     const Operand b = chain.b >= 0 ? job.inputs[chain.b] : Operand{};
-    start_chain(
-          {job.count, job.inputs[chain.a], b, job.y, chain.multiplies, chain.activation}, queue);
+    start_chain({job.count, job.inputs[chain.a], b, job.y, chain.multiplies, chain.activation},
+                queue);
     return true;
   }
   job.program = FloatProgram::of(map);

@@ -39,19 +39,20 @@ FERRULE_DEVICE Extent extent_of(const PoolJob& job, int axis, int64_t o) {
   // How many taps lie before a position.
   const auto taps_before = [&](int64_t position) {
     const int64_t distance = greater<int64_t>(position - start, 0) + slide.dilation - 1;
-    return lesser<int64_t>(slide.dilation > 1 ? quotient(distance, job.dilations[axis]) : distance, slide.kernel);
+    return lesser<int64_t>(slide.dilation > 1 ? quotient(distance, job.dilations[axis]) : distance,
+                           slide.kernel);
   };
   const int64_t first = taps_before(0);
   const int64_t end = taps_before(size);
-  const int64_t counted =
-      job.count_include_pad ? taps_before(size + slide.pad_end) : end - first;
+  const int64_t counted = job.count_include_pad ? taps_before(size + slide.pad_end) : end - first;
   return {start + first * slide.dilation, start + end * slide.dilation, slide.dilation,
           static_cast<float>(counted)};
 }
 
 // Only a single lane can be Lp.
 template <int L>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) pool_windows(const __grid_constant__ PoolJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    pool_windows(const __grid_constant__ PoolJob job) {
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);
@@ -73,7 +74,7 @@ __global__ void __launch_bounds__(kThreads, kFewBlocks) pool_windows(const __gri
         } else if (job.kind == Pooling::Average) {
           FERRULE_EACH(i, L) result[i] += v[i];
         } else if (L == 1) {
- result[0] += powf(fabsf(v[0]), p);
+          result[0] += powf(fabsf(v[0]), p);
         }
       }
     }
@@ -82,7 +83,7 @@ __global__ void __launch_bounds__(kThreads, kFewBlocks) pool_windows(const __gri
     const float divisor = fmaxf(deep.divisor * down.divisor * across.divisor, 1);
     FERRULE_EACH(i, L) result[i] /= divisor;
   } else if (L == 1 && job.kind == Pooling::Lp) {
- result[0] = powf(result[0], 1 / p);
+    result[0] = powf(result[0], 1 / p);
   } else if (deep.first >= deep.end || down.first >= down.end || across.first >= across.end) {
     return put(job.y.storage, job.y.offset(place), Words<L>::all(job.nothing));
   }
@@ -102,7 +103,8 @@ struct Span {
 
 // The greatest over two axes, of 16 bytes to a thread, without unpacking them.
 template <DType kType>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) pool_words(const __grid_constant__ PoolJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    pool_words(const __grid_constant__ PoolJob job) {
   constexpr int kAtOnce = 3;
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
@@ -153,8 +155,18 @@ void enqueue(const Pooling& pool, const Queue& queue) {
   const int word_lanes = 16 / static_cast<int>(size_of(x.dtype));
   const bool in_words = suits_words(pool, word_lanes);
   const bool has_lanes = pool.kind != Pooling::Lp && have_channel_vectors({x, y});
-  PoolJob job{Places::of(y, in_words ? word_lanes : has_lanes ? kLanes : 1), Image::of(x), Image::of(y), Slides::of(pool.window, x.rank), {},
-              pool.kind, pool.adaptive, pool.count_include_pad, pool.p, packed_word(-HUGE_VAL, y)};
+  PoolJob job{Places::of(y, in_words    ? word_lanes
+                            : has_lanes ? kLanes
+                                        : 1),
+              Image::of(x),
+              Image::of(y),
+              Slides::of(pool.window, x.rank),
+              {},
+              pool.kind,
+              pool.adaptive,
+              pool.count_include_pad,
+              pool.p,
+              packed_word(-HUGE_VAL, y)};
   for (int i = 0; i < kSpatial; ++i) job.dilations[i] = Divisor::of(job.slides.along[i].dilation);
   auto kernel = has_lanes ? pool_windows<kLanes> : pool_windows<1>;
   if (in_words) kernel = for_known_type(x.dtype, [](auto type) { return &pool_words<type.value>; });

@@ -64,7 +64,8 @@ FERRULE_DEVICE void add_taps(const ResampleJob& job, const int64_t* rows, int64_
 }
 
 template <int L>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) blend_taps(const __grid_constant__ ResampleJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    blend_taps(const __grid_constant__ ResampleJob job) {
   const int64_t number = begin() * L;
   if (number >= job.count) return;
   int64_t rows[Resample::kMaxAxes] = {};

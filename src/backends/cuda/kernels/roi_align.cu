@@ -50,7 +50,8 @@ __device__ __noinline__ Samples samples_of(const RegionsJob& job, int64_t region
 }
 
 template <int L>
-__global__ void __launch_bounds__(kThreads, kFewBlocks) align_regions(const __grid_constant__ RegionsJob job) {
+__global__ void __launch_bounds__(kThreads, kFewBlocks)
+    align_regions(const __grid_constant__ RegionsJob job) {
   const int64_t thread = begin();
   if (thread >= job.places.count) return;
   const Place place = job.places.at(thread);

@@ -11,8 +11,13 @@ target_compile_definitions(ferrule_cuda_libraries
   PRIVATE FERRULE_CUDA_FOLDERS="${FERRULE_CUDA_FOLDERS}")
 
 add_ferrule_plugin(cuda nvidia_card.cpp plugin.cpp)
-file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ../*.cu)
-add_cuda_sources(ferrule_cuda ${kernels})
+# As one unit, because nvcc takes longer over the headers than over most kernels.
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/src
+  ${PROJECT_SOURCE_DIR}/src/backends/cuda/*.cu)
+list(TRANSFORM kernels REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" includes ${kernels})
+file(CONFIGURE OUTPUT kernels.cu CONTENT "${includes}")
+add_cuda_sources(ferrule_cuda ${CMAKE_CURRENT_BINARY_DIR}/kernels.cu)
 target_link_libraries(ferrule_cuda PRIVATE
   ferrule_cuda_engine ferrule_cuda_libraries ${FERRULE_CUDART} Threads::Threads rt)
 target_link_options(ferrule_cuda PRIVATE LINKER:--exclude-libs,ALL LINKER:--no-undefined)

@@ -2,6 +2,7 @@
 #include "runtime/plugin.h"
 
 #include "backends/cuda/device/backend.h"
+#include "backends/cuda/kernels/eager_border_align.h"
 #include "backends/cuda/nvidia/nvidia_card.h"
 #include "ferrule/error.h"
 
@@ -19,3 +20,5 @@ BackendStatus status() try {
 
 FERRULE_PLUGIN(ferrule::cuda::backend_entry("cuda", ferrule::cuda::status,
                                             ferrule::cuda::nvidia_card))
+
+bool ferrule_border_align(const ferrule::cuda::EagerBorderAlign& call) { return call.start(); }

@@ -82,16 +82,18 @@ inline bool have_channel_vectors(std::initializer_list<Array> arrays, int lanes 
   return true;
 }
 
-// For two spatial axes: whether 32 bits hold, with room to spare, every position that the windows of
-// y reach, and every distance in bytes within a plane of these arrays.
-inline bool has_small_planes(std::initializer_list<Array> arrays, const Slide* window, const Array& y) {
+// For two spatial axes: whether 32 bits hold, with room to spare, every position that the windows
+// of y reach, and every distance in bytes within a plane of these arrays.
+inline bool has_small_planes(std::initializer_list<Array> arrays, const Slide* window,
+                             const Array& y) {
   constexpr int64_t kFar = 1 << 27;
   for (const int axis : {2, 3}) {
     const Slide& slide = window[axis - 2];
     const int64_t reach = y.shape[axis] * slide.stride + int64_t{slide.kernel} * slide.dilation;
     if (reach + std::abs(int64_t{slide.pad_begin}) >= kFar) return false;
     for (const Array& array : arrays) {
-      if (array.shape[axis] * std::max<int64_t>(std::abs(array.strides[axis]), 1) >= kFar) return false;
+      if (array.shape[axis] * std::max<int64_t>(std::abs(array.strides[axis]), 1) >= kFar)
+        return false;
     }
   }
   return y.shape[1] < kFar;
