@@ -45,8 +45,7 @@ void add_conv(Net& net, const Geometry& geometry, int64_t groups, int64_t inputs
   Value* weights =
       net.weights(filters, 1 / std::sqrt(static_cast<float>(product(filters, 1, filters.size()))));
   Value* bias = net.chance(0.7) ? net.weights({groups * outputs}) : nullptr;
-  net.output(net.epilogue(
-      net.add(Conv{geometry.window, groups}, {net.factor(x), net.factor(weights), bias}), 1));
+  net.output(net.epilogue(net.add(Conv{geometry.window, groups}, {net.factor(x), net.factor(weights), bias}), 1));
 }
 
 TEST(CpuConv, Dense) {

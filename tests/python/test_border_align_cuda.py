@@ -4,7 +4,7 @@ import contextlib
 import json
 
 import pytest
-from backend_list import SIMULATED, simulated_folder, skip_if_missing
+from backend_list import SIMULATED, skip_if_missing
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.heavy
@@ -60,14 +60,13 @@ def with_gradient(function, features, boxes):
     return result.detach().cpu(), torch.autograd.grad(result, features, weights)[0].cpu()
 
 
-@pytest.fixture(params=[pytest.param("gpu", marks=pytest.mark.gpu), "simulator"])
+@pytest.fixture(params=["cuda", SIMULATED])
 def card(request, monkeypatch, no_gathers):
     """A context in which tensors that are moved to its device meet the kernels."""
-    if request.param == "gpu":
+    if request.param == "cuda":
         device = request.getfixturevalue("gpu")
         return lambda: contextlib.nullcontext(device)
     skip_if_missing(SIMULATED)
-    monkeypatch.setenv("FERRULE_PLUGIN_PATH", str(simulated_folder()))
 
     @contextlib.contextmanager
     def simulated():

@@ -24,7 +24,7 @@ def _queue_of(device: torch.device) -> Iterator[tuple[int, int]]:
 
 
 def start(*tensors: Tensor, pool_size: int, is_backward: bool) -> bool:
-    """Queues a kernel on the features, boxes, results and steps, or returns False if there is none."""
+    """Queues a kernel on the features, boxes, results and steps. False if none can run."""
     if any(x.device != tensors[0].device for x in tensors):
         raise InputError("BorderAlign's tensors must be on one device")
     described = [
