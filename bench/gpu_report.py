@@ -18,7 +18,7 @@ KEPT_LINES = 150
 
 
 def section(title: str, command: list[str], is_markdown: bool = False) -> tuple[str, bool]:
-    """Runs the command, which shows its output as it goes. Returns the report's part and success."""
+    """Runs the command, which shows its output as it goes. Also says whether it passed."""
     print(f"== {title}", flush=True)
     lines = []
     with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:

@@ -27,15 +27,15 @@ foreach(python ${Python_EXECUTABLE} python3)
   list(TRANSFORM folders APPEND "/*")
   if(folders)
     file(GLOB more ${folders})
-    list(APPEND wheels ${more})
+    list(APPEND other_wheels ${more})
   endif()
 endforeach()
 
 set(FERRULE_CUDA_INCLUDES "")
 foreach(header cuda_runtime_api.h cublasLt.h cudnn_graph.h)
   unset(folder)
-  find_path(folder ${header} HINTS ${toolkit} ENV CUDNN_PATH PATHS ${wheels} PATH_SUFFIXES include
-    NO_CACHE)
+  find_path(folder ${header} HINTS ${toolkit} ${wheels} ENV CUDNN_PATH PATHS ${other_wheels}
+    PATH_SUFFIXES include NO_CACHE)
   if(NOT folder)
     message(WARNING "The cuda plug-in is left out: ${header} is missing. `make cuda` gets it.")
     return()

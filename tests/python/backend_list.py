@@ -9,7 +9,7 @@ from ferrule.engines.onnxruntime import OnnxRuntime
 
 ENGINES = ["cuda", "ncnn", "onednn", "onnxruntime", "openvino", "tensorrt"]
 SIMULATED = "cuda-simulated"
-"""The CUDA engine on a card in the host's memory. Only a test that has it as a parameter sees it."""
+"""The CUDA engine on a card in the host's memory. Only tests with it as a parameter see it."""
 NEEDS = {
     "cuda": "a GPU and `make cuda`",
     "tensorrt": "a GPU and `pip install tensorrt`",
