@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "backends/cuda/plan.h"
+#include "ferrule/error.h"
 
 namespace ferrule::cuda {
 

@@ -53,6 +53,8 @@ TEST_F(SimulatedCardTest, RefusesAStrayAddress) {
 Plan relay() {
   constexpr size_t kSteps = 11, kBytes = 4 * sizeof(float);
   Plan plan{.buffers = {{Buffer::Input, 0, kBytes}, {Buffer::Output, 0, kBytes}},
+            .constants = {},
+            .steps = {},
             .outputs = {{DType::Float32, {4}}},
             .arena_bytes = kSteps * kBufferAlignment,
             .streams = 2};
