@@ -16,7 +16,7 @@ import re
 
 import numpy as np
 import pytest
-from backend_list import ENGINES, TensorRtForm, Wheel
+from backend_list import ENGINES, SIMULATED, TensorRtForm, Wheel, simulated_folder
 from paddle_calibration import quantize_with_paddle
 from paddle_judge import operator, paddle, paddle_outputs, save, weight
 from paddle_scan import Trial, scan, within
@@ -25,7 +25,7 @@ import ferrule
 
 pytestmark = [pytest.mark.heavy, pytest.mark.gpu]
 
-ALL = ["cpu", "reference", *ENGINES, Wheel.name, TensorRtForm.name]
+ALL = ["cpu", "reference", *ENGINES, Wheel.name, TensorRtForm.name, SIMULATED]
 CHOICES = {
     "batch": [1, 2],
     "strides": [[2, 2], [1, 2]],
@@ -72,8 +72,10 @@ def tie_bound(reach):
     return lambda precision, expected: reach + rounding_bound(0)(precision, expected)
 
 
-@pytest.fixture(scope="module")
-def backends():
+@pytest.fixture
+def backends(monkeypatch):
+    if folder := simulated_folder():
+        monkeypatch.setenv("FERRULE_PLUGIN_PATH", str(folder))
     return [name for name in ALL if name in ferrule.backends()]
 
 

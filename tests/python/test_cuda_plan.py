@@ -199,21 +199,21 @@ def attention_takes_a_mask(g):
     return attention(g, masked=True)
 
 
-@rule("copy cudnn_conv cudnn_conv pool cudnn_conv copy", None)
+@rule("copy cudnn_conv_int8 cudnn_conv_int8 pool cudnn_conv_int8 copy", None)
 def int8_layers_pass_codes(g):
     x = rounded(g, g.Relu(int8_conv(g, rounded(g, g.input([2, 8, 8, 8]), 0.05), 8, 16, 3)), 0.04)
     y = g.Relu(g.Add(int8_conv(g, x, 16, 16, 3), x))
     return int8_conv(g, rounded(g, g.MaxPool(y, kernel_shape=[2, 2]), 0.06), 16, 16)
 
 
-@rule("copy cudnn_conv copy cudnn_conv direct_conv", None)
+@rule("copy cudnn_conv_int8 copy cudnn_conv_int8 direct_conv_int8", None)
 def a_zero_point_is_written_out_as_padding(g):
     x = int8_conv(g, rounded(g, g.input([2, 3, 8, 8]), 0.05, -37), 3, 16, 3, strides=[2, 2])
     x = int8_conv(g, rounded(g, g.Clip(x, 0.0, 3.0), 0.02, -128), 16, 16, 3)
     return g.Transpose(int8_conv(g, rounded(g, x, 0.03, 11), 16, 16, 3, 16), perm=[0, 2, 3, 1])
 
 
-@rule("copy cudnn_conv copy copy", None)
+@rule("copy cudnn_conv_int8 copy copy", None)
 def ties_are_rounded_before_an_odd_zero_point(g):
     x = rounded(g, g.input([1, 16, 6, 6]), 1.0)
     weights = g.DequantizeLinear(g.rng.integers(-2, 3, (16, 16, 1, 1), dtype=np.int8), 1.0)

@@ -49,6 +49,9 @@ def kernels_in_int8(engine, path, feed):
             pytest.skip("without VNNI this engine computes in float")
         products = [x.kernel for x in layers if re.match("Conv|Gemm|MatMul", x.ops)]
         return sum(bool(re.search("int8|vnni|amx|s8|avx10", kernel)) for kernel in products)
+    if engine.startswith("cuda"):
+        layers = ferrule.Runtime(path, engine).profile(feed)
+        return sum(layer.kernel.endswith("_int8") for layer in layers)
     out = path.with_name("exported")
     ferrule.export(path, out, engine.removesuffix("-form"))
     if engine == "ncnn":
@@ -137,7 +140,7 @@ def test_quantized_networks_run_in_int8(engine, network, maker, tmp_path):
         ferrule.load(source).save(source)
         quantize_with_onnxruntime(source, path, [feed])
     else:
-        target = engine.removesuffix("-form") if maker == "ferrule for it" else None
+        target = engine.split("-")[0] if maker == "ferrule for it" else None
         ferrule.quantize(source, [feed], target, threads=1).save(path)
     [actual] = ferrule.Runtime(path, engine, threads=1).infer(feed)
     assert error(actual, expected_outputs(path, feed)[0]) < 0.01

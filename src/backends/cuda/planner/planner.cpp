@@ -19,6 +19,13 @@ bool dequantizes_constant(const Value* value) {
   return value->produced_by<Dequantize>() != nullptr && constant_from(*value->producer, 0);
 }
 
+// Whether it sums products of codes.
+bool is_integer(const Work& work) {
+  if (const auto* call = std::get_if<Convolution>(&work)) return call->x.dtype == DType::Int8;
+  const auto* direct = std::get_if<DirectConvolution>(std::get_if<Kernel>(&work));
+  return direct != nullptr && direct->x.step != 0 && direct->finish.scale;
+}
+
 std::string_view kernel_name(const Work& work) {
   constexpr std::string_view kLibraries[] = {"", "cudnn_conv", "cublas_matmul", "cudnn_attention"};
   const auto* kernel = std::get_if<Kernel>(&work);
@@ -71,7 +78,7 @@ void Planner::add(Work work, double flops) {
     for_each_operand(work, [&](const Array& x, bool) { pinned_.insert(buffer_of(x.address)); });
   }
   LayerProfile layer = layer_;
-  layer.kernel = kernel_name(work);
+  layer.kernel = text("{}{}", kernel_name(work), is_integer(work) ? "_int8" : "");
   layer.flops = flops;
   plan_.steps.push_back({std::move(layer), work});
 }
