@@ -104,9 +104,11 @@ void Runtime::Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outp
   checker_.check(inputs, outputs, device());
   call.memory = compiler_->device_memory();
   call.on_device = !std::ranges::all_of(inputs, is_on_host);
+  // Only a mix of given and missing outputs needs a list, which allocates.
+  const bool makes_all = std::ranges::all_of(outputs, [](const Tensor& output) { return !output; });
   std::vector<Tensor*> to_be_made;
   for (Tensor& output : outputs) {
-    if (!output) to_be_made.push_back(&output);
+    if (!output && !makes_all) to_be_made.push_back(&output);
   }
   const LimitScope limited(*options_.limits);
   try {
@@ -118,11 +120,13 @@ void Runtime::Engine::run(std::span<const Tensor> inputs, std::span<Tensor> outp
   }
   // A result may be a view of an input, a weight or another result.
   const Device where = call.on_device ? device() : Device();
-  for (Tensor* output : to_be_made) {
-    if (output->owner().use_count() != 1 || output->device() != where) {
-      *output = copied_to(where, *output, call);
+  const auto make_independent = [&](Tensor& output) {
+    if (output.owner().use_count() != 1 || output.device() != where) {
+      output = copied_to(where, output, call);
     }
-  }
+  };
+  if (makes_all) std::ranges::for_each(outputs, make_independent);
+  for (Tensor* output : to_be_made) make_independent(*output);
 }
 
 Device Runtime::Engine::device() const {
