@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -15,6 +16,7 @@
 #include "targets/objections.h"
 #include "targets/support.h"
 #include "targets/target.h"
+#include "targets/wide_weights.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -26,6 +28,8 @@ constexpr TypeSet kWide = kF64 | type_set(DType::UInt64);
 constexpr size_t kMostDimensions = 8;
 // So many products of two codes fit in 32 bits, whatever they are.
 constexpr int64_t kMostDepth = INT32_MAX / (128 * 128);
+constexpr int64_t kFewWeights = 2048;
+constexpr double kLargeBias = 4;
 
 bool is_known(const Value* value) {
   return value->constant ||
@@ -180,12 +184,28 @@ const SupportTable kTable(
      {"TopK", ~(kWide | kI64)},
      {"NonMaxSuppression", kReals, suppression}});
 
-struct CudaTarget final : Target {
+// A folded batch norm leaves results of about 1. If the bias is far larger, the sums carry a mean
+// that it cancels, while the rounding of the weights, which that mean multiplies, remains.
+bool cancels_large_sums(const Node& conv) {
+  if (conv.input(2) == nullptr || !conv.input(2)->constant) return false;
+  const Doubles bias = read_as<double>(conv.input(2)->constant);
+  return std::inner_product(bias.begin(), bias.end(), bias.begin(), 0.0) >
+         kLargeBias * kLargeBias * static_cast<double>(bias.size());
+}
+
+struct CudaTarget final : Target, WideWeights {
   std::optional<std::string> decline(const Node& node) const override {
     return kTable.decline(node);
   }
   bool takes_any_shapes() const override { return false; }
   bool has_flag_for(std::string_view precision) const override { return precision == "tf32"; }
+
+  // The depthwise kernel reads float32 weights anyway, and a small layer hardly uses tensor cores.
+  bool keeps_weights(const Node& node) const override {
+    if (node.op.as<Conv>() == nullptr || !node.input(1)->constant) return false;
+    return is_depthwise(node) ||
+           (node.input(1)->constant.size() <= kFewWeights && cancels_large_sums(node));
+  }
 
   // Tensor cores multiply signed codes.
   void lower(Graph& graph) const override {

@@ -7,6 +7,7 @@
 #include "rewrite/lower/lower.h"
 #include "rewrite/precision/precision.h"
 #include "rewrite/simplify/simplify.h"
+#include "targets/wide_weights.h"
 
 namespace ferrule {
 namespace {
@@ -38,7 +39,9 @@ void Target::write(const Graph&, const std::filesystem::path&, const WriteOption
 }
 
 void prepare(Graph& graph, const Target& target, std::string_view precision) {
-  set_precision(graph, target.has_flag_for(precision) ? "fp32" : precision);
+  const auto* wide = dynamic_cast<const WideWeights*>(&target);
+  set_precision(graph, target.has_flag_for(precision) ? "fp32" : precision, nullptr,
+                [wide](const Node& node) { return wide != nullptr && wide->keeps_weights(node); });
   rewrite_each_graph(graph, [&](Graph& each) { target.lower(each); });
 }
 

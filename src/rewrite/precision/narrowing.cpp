@@ -115,8 +115,11 @@ NarrowInputs narrow_inputs(const Graph& graph, DType half, const NodeChoice& sta
   return counts;
 }
 
-void narrow(Graph& graph, DType half, const NodeChoice& stays_wide) {
-  const NarrowInputs counts = narrow_inputs(graph, half, stays_wide);
+void narrow(Graph& graph, DType half, const NodeChoice& stays_wide,
+            const NodeChoice& keeps_weights) {
+  NarrowInputs counts = narrow_inputs(graph, half, stays_wide);
+  if (keeps_weights)
+    std::erase_if(counts, [&](const auto& entry) { return keeps_weights(*entry.first); });
   graph = retyped(graph, [&](const Node& node, size_t i) {
     const DType own = node.inputs[i]->type.dtype;
     return own == DType::Float32 && counts.contains(&node) && i < counts.at(&node) ? half : own;

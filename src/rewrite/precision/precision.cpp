@@ -32,7 +32,8 @@ bool widen_to_float32(Graph& graph, const NodeChoice& chosen) {
   return true;
 }
 
-void set_precision(Graph& graph, std::string_view precision, const NodeChoice& stays_wide) {
+void set_precision(Graph& graph, std::string_view precision, const NodeChoice& stays_wide,
+                   const NodeChoice& keeps_weights) {
   if (precision.empty()) return;
   const bool is_wide = precision == "fp32" || precision == "tf32";
   if (!is_wide && precision != "fp16" && precision != "bf16") {
@@ -40,7 +41,8 @@ void set_precision(Graph& graph, std::string_view precision, const NodeChoice& s
   }
   rewrite_each_graph(graph, [&](Graph& each) {
     widen_to_float32(each);
-    if (!is_wide) narrow(each, precision == "fp16" ? DType::Float16 : DType::BFloat16, stays_wide);
+    const DType half = precision == "fp16" ? DType::Float16 : DType::BFloat16;
+    if (!is_wide) narrow(each, half, stays_wide, keeps_weights);
   });
 }
 

@@ -11,9 +11,10 @@ namespace ferrule {
 using NodeChoice = std::function<bool(const Node&)>;
 
 // "" leaves the graph as it is written. A name that is no precision is an InputError.
-// The nodes that `stays_wide` picks compute in float32.
-void set_precision(Graph& graph, std::string_view precision,
-                   const NodeChoice& stays_wide = nullptr);
+// The nodes that `stays_wide` picks compute in float32. So do those that `keeps_weights` picks, but
+// the nodes after them are narrow as if they did not.
+void set_precision(Graph& graph, std::string_view precision, const NodeChoice& stays_wide = nullptr,
+                   const NodeChoice& keeps_weights = nullptr);
 
 // Computes in float32 whatever the graph computes in float16 or bfloat16, or only the nodes that
 // `chosen` picks. The graph's own casts still round. Returns false if there was nothing to widen.
@@ -26,6 +27,7 @@ using NarrowInputs = std::unordered_map<const Node*, size_t>;
 NarrowInputs narrow_inputs(const Graph& graph, DType half, const NodeChoice& stays_wide = nullptr);
 
 // Writes that choice into the graph, as types and casts.
-void narrow(Graph& graph, DType half, const NodeChoice& stays_wide = nullptr);
+void narrow(Graph& graph, DType half, const NodeChoice& stays_wide = nullptr,
+            const NodeChoice& keeps_weights = nullptr);
 
 }  // namespace ferrule

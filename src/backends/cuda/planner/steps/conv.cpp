@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "backends/cuda/planner/demand.h"
 #include "backends/cuda/planner/steps/layer.h"
 #include "backends/cuda/planner/steps/steps.h"
 #include "core/arithmetic.h"
@@ -158,19 +159,30 @@ bool convolve_by_library(Planner& planner, const Site& site, const Epilogue& epi
 // A clamp that the layer before could not apply is applied as the input is read.
 View clamp_on_load(Planner& planner, const Value* input, DirectConvolution& kernel) {
   const Formula* pending = planner.pending(input);
-  if (pending == nullptr || !pending->is_only(Function::Clamp) || pending->rounding ||
-      !is_read_by_depthwise(input) || pending->inputs().size() != 1) {
+  if (pending == nullptr || !pending->is_only(Function::Clamp) || !is_read_by_depthwise(input) ||
+      pending->inputs().size() != 1) {
     return planner.image(input);
   }
   const View& x = pending->inputs()[0];
   const Map::Instruction& clamp = pending->program()[0];
-  if (x.storage.is_coded() || x.layout.strides[1] != 1 || (x.lanes && x.lanes.axis != 1) ||
-      !(clamp.alpha <= clamp.beta)) {
+  if (x.storage.is_coded() || pending->rounding.value_or(x.storage) != x.storage ||
+      x.layout.strides[1] != 1 || (x.lanes && x.lanes.axis != 1) || !(clamp.alpha <= clamp.beta)) {
     return planner.image(input);
   }
   kernel.low = static_cast<float>(clamp.alpha);
   kernel.high = static_cast<float>(clamp.beta);
   return x;
+}
+
+// The depthwise kernel writes any type, so its epilogue goes on behind a cast.
+const Value* absorb_narrowing(Planner& planner, const Node& node) {
+  const Node* reader = node.output()->sole_user();
+  if (reader == nullptr || !is_depthwise(node) || !casts_reals(*reader) ||
+      node.output()->type.dtype != DType::Float32) {
+    return node.output();
+  }
+  planner.absorb(*reader);
+  return reader->output();
 }
 
 void convolve_directly(Planner& planner, const Site& site, const Epilogue& epilogue) {
@@ -220,8 +232,8 @@ void plan_conv(Planner& planner, const Node& node) {
   const Site site = site_of(node);
   const Tensor bias = node.input(2) != nullptr ? Planner::constant(node.input(2)) : Tensor();
   if (node.input(2) != nullptr && !bias) return convolve_directly(planner, site, {node.output()});
-  const Epilogue epilogue =
-      Epilogue::absorb(planner, node, 1, bias ? read_as<float>(bias) : Floats());
+  const Epilogue epilogue = Epilogue::absorb(planner, absorb_narrowing(planner, node), 1,
+                                             bias ? read_as<float>(bias) : Floats());
   if (site.axes.size() <= 2 && !is_depthwise(node)) {
     if (site.integers && convolve_by_library(planner, site, epilogue, true)) return;
     if (convolve_by_library(planner, site, epilogue, false)) return;

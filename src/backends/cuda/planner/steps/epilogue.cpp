@@ -71,8 +71,8 @@ Activation absorb_activation(Planner& planner, const Value*& result) {
   return merged;
 }
 
-Epilogue Epilogue::absorb(Planner& planner, const Node& node, size_t axis, Floats bias) {
-  Epilogue epilogue{node.output(), std::move(bias)};
+Epilogue Epilogue::absorb(Planner& planner, const Value* sums, size_t axis, Floats bias) {
+  Epilogue epilogue{sums, std::move(bias)};
   while (const Value* addend = addend_of(planner, epilogue.result)) {
     if (!absorb_bias(epilogue, addend, axis) && !absorb_residual(planner, epilogue, addend)) break;
     planner.absorb(*epilogue.result->sole_user());

@@ -7,8 +7,8 @@ namespace ferrule::cuda {
 
 // result = activation(sum + bias + residual)
 struct Epilogue {
-  // Takes over the nodes after this one, whose channels lie along `axis`.
-  static Epilogue absorb(Planner& planner, const Node& node, size_t axis, Floats bias);
+  // Takes over the nodes that follow `sums`, whose channels lie along `axis`.
+  static Epilogue absorb(Planner& planner, const Value* sums, size_t axis, Floats bias);
 
   // For an own kernel that writes `y`, with one of `steps` or none for each channel.
   Finish finish(Planner& planner, const View& y, size_t axis, const Floats& steps) const;

@@ -314,6 +314,10 @@ class Forms {
 
 bool is_read_by_depthwise(const Value* value) {
   const Node* reader = value->sole_user();
+  if (reader != nullptr && casts_reals(*reader) && reader->output()->type.dtype == DType::Float32) {
+    value = reader->output();
+    reader = value->sole_user();
+  }
   const auto* op = reader != nullptr ? reader->op.as<Conv>() : nullptr;
   return op != nullptr && reader->input(0) == value && is_depthwise(*reader);
 }

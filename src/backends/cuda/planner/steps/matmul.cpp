@@ -67,7 +67,7 @@ void plan_linear(Planner& planner, const Node& node) {
       gemm != nullptr && gemm->transpose_b ? Ints{0, 1} : Ints{1, 0});
   const Floats bias =
       node.input(2) != nullptr ? read_as<float>(Planner::constant(node.input(2))) : Floats();
-  const Epilogue epilogue = Epilogue::absorb(planner, node, shape.size() - 1, bias);
+  const Epilogue epilogue = Epilogue::absorb(planner, node.output(), shape.size() - 1, bias);
   const double flops = 2.0 * static_cast<double>(element_count(shape) * matrix.shape[1]);
   const std::optional<Int8Product> integers = integer_product(node);
   const auto by_library = [&](const Tensor& weights, Storage storage, const Int8Product* codes) {
