@@ -35,7 +35,7 @@ __device__ __noinline__ Reach reach_of(const GridJob& job, double coordinate, in
                    ? fmod(position, static_cast<double>(period_of(job, size)))
                    : clamped(position, -3.0, length + 2);
   }
-  if (position != position) return {0, 0, 0};
+  if (is_nan(position)) return {0, 0, 0};
   if (job.mode == SampleGrid::Nearest) return {static_cast<int64_t>(rint(position)), 1, 0};
   const double whole = floor(position);
   const int before = job.mode == SampleGrid::Cubic ? 1 : 0;

@@ -108,7 +108,7 @@ void enqueue(const NormalizeGroups& norm, const Queue& queue) {
       norm.scratch.address, DType::Float32, 3, {x.shape[0], x.shape[1], 1}, {x.shape[1], 1, 0}};
   Array factors = means;
   factors.address += planes * sizeof(float);
-  auto* moments = reinterpret_cast<Moments*>(factors.address + planes * sizeof(float));
+  auto* moments = pointer_to<Moments>(norm.scratch) + planes;
 
   const Axes by_plane{2, {0, 1}};
   const int lanes = has_vectors(x, by_plane) ? kLanes : 1;
@@ -123,8 +123,8 @@ void enqueue(const NormalizeGroups& norm, const Queue& queue) {
 
   start(join_moments, {x.shape[0] * norm.groups, kWarp},
         {runs, moments, Operand::of(norm.scale, Axes::of(norm.scale)), Divisor::of(norm.groups),
-         x.shape[1] / norm.groups, norm.epsilon, reinterpret_cast<float*>(means.address),
-         reinterpret_cast<float*>(factors.address)},
+         x.shape[1] / norm.groups, norm.epsilon, pointer_to<float>(means),
+         pointer_to<float>(factors)},
         queue);
 
   constexpr uint8_t kFirst = Map::kMaxInputs;

@@ -108,7 +108,7 @@ FERRULE_DEVICE void round_to(DType dtype, Lanes<L>& a) {
     FERRULE_EACH(i, L) a[i] = a[i] != 0 ? 1 : 0;
   } else {
     const float least = dtype == DType::Int8 ? -128 : 0;
-    FERRULE_EACH(i, L) a[i] = a[i] == a[i] ? clamped(a[i], least, least + 255) : 0;
+    FERRULE_EACH(i, L) a[i] = is_nan(a[i]) ? 0 : clamped(a[i], least, least + 255);
   }
 }
 

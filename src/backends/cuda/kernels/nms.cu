@@ -70,7 +70,7 @@ FERRULE_DEVICE const uint64_t* rank_candidates(const SuppressJob& job, int64_t p
 #pragma unroll 1
   for (int64_t i = threadIdx.x; i < length; i += kBatch) {
     const float score = load_one(job.scores.storage, plane + job.scores.pixel(0, 0, i));
-    if (job.has_least_score ? score > job.least_score : score == score) {
+    if (job.has_least_score ? score > job.least_score : !is_nan(score)) {
       entries[atomicAdd(&batch.candidates, 1U)] = entry_of(~key_of(score), i);
     }
   }
@@ -153,7 +153,7 @@ void enqueue(const Suppress& nms, const Queue& queue) {
   const int64_t all = nms.scores.shape[0] * nms.scores.shape[1];
   const int64_t most = all > 0 ? nms.kept() : 0;
   const int64_t lists = most > 0 ? all : 0;
-  auto* entries = reinterpret_cast<uint64_t*>(nms.scratch.address);
+  auto* entries = pointer_to<uint64_t>(nms.scratch);
   auto* kept = reinterpret_cast<KeptBox*>(entries + lists * length);
   const SuppressJob job{Image::of(nms.boxes),
                         Image::of(nms.scores),
@@ -167,8 +167,8 @@ void enqueue(const Suppress& nms, const Queue& queue) {
                         entries,
                         kept,
                         reinterpret_cast<int64_t*>(kept + lists * most),
-                        reinterpret_cast<int64_t*>(nms.rows.address),
-                        reinterpret_cast<int64_t*>(nms.count.address)};
+                        pointer_to<int64_t>(nms.rows),
+                        pointer_to<int64_t>(nms.count)};
   const size_t room = std::min<int64_t>(length, kSharedEntries) * sizeof(uint64_t);
   start(suppress_lists, {lists, kBatch, sizeof(Batch) + room}, job, queue);
   start(write_kept_rows, {std::max<int64_t>(lists, 1), kWarp}, job, queue);

@@ -125,8 +125,8 @@ struct WholeRule {
   FERRULE_DEVICE static State element(const ReductionJob& job, int64_t offset, int64_t position) {
     const Number x = load_number(job.x, offset);
     if (job.kind >= ArgMax) {
-      const bool is_nan = x.kind == Number::Real && x.key() == UINT64_MAX;
-      return {job.kind == ArgMax || is_nan ? x.key() : ~x.key(), position};
+      const bool is_not_a_number = x.kind == Number::Real && x.key() == UINT64_MAX;
+      return {job.kind == ArgMax || is_not_a_number ? x.key() : ~x.key(), position};
     }
     const bool negates = job.kind == L1 && x.kind == Number::Signed && (x.bits >> 63) != 0;
     return {job.kind == SumSquare ? x.bits * x.bits : negates ? 0 - x.bits : x.bits, position};
@@ -222,7 +222,7 @@ void enqueue(const Reduction& reduction, const Queue& queue) {
                    reduced.size_in(x),
                    kind,
                    reduction.select_last_index,
-                   reinterpret_cast<void*>(reduction.scratch.address),
+                   pointer_to<void>(reduction.scratch),
                    reduction.parts(),
                    false,
                    integer_limit(x.dtype, kind == Min)};

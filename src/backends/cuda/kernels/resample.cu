@@ -94,11 +94,10 @@ void enqueue(const Resample& resample, const Queue& queue) {
   for (const Resample::Axis& entry : resample.axes) {
     if (!entry.indices) continue;
     const int64_t outputs = y.shape[entry.axis];
-    job.tables[job.table_count++] = {Coordinate::of(y, axes, entry.axis),
-                                     reinterpret_cast<const int32_t*>(entry.indices.address),
-                                     reinterpret_cast<const float*>(entry.weights.address),
-                                     outputs > 0 ? int(entry.indices.size() / outputs) : 1,
-                                     x.strides[entry.axis]};
+    job.tables[job.table_count++] = {
+        Coordinate::of(y, axes, entry.axis), pointer_to<const int32_t>(entry.indices),
+        pointer_to<const float>(entry.weights),
+        outputs > 0 ? int(entry.indices.size() / outputs) : 1, x.strides[entry.axis]};
     x.shape[entry.axis] = outputs;
     x.strides[entry.axis] = 0;
     blends = blends || entry.weights;

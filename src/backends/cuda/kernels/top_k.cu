@@ -125,7 +125,7 @@ void enqueue(const SelectTop& top, const Queue& queue) {
   const TopJob job{lines(x),
                    lines(top.values),
                    lines(top.indices),
-                   reinterpret_cast<uint64_t*>(top.scratch.address),
+                   pointer_to<uint64_t>(top.scratch),
                    length,
                    static_cast<uint32_t>(top.k),
                    is_real(x),

@@ -10,9 +10,8 @@ struct Ending {
   // The sum is one of products of a and b, whose codes were not multiplied by their steps.
   static Ending of(const Finish& finish, const Array& a, const Array& b, float alpha = 1) {
     return {alpha * Storage::of(a).step * Storage::of(b).step,
-            reinterpret_cast<const float*>(finish.scale.address),
-            reinterpret_cast<const float*>(finish.bias.address), Storage::of(finish.residual),
-            finish.activation};
+            pointer_to<const float>(finish.scale), pointer_to<const float>(finish.bias),
+            Storage::of(finish.residual), finish.activation};
   }
 
   template <int L>

@@ -102,6 +102,9 @@ FERRULE_DEVICE T greater(T a, T b) {
   return a < b ? b : a;
 }
 
+FERRULE_DEVICE bool is_nan(double x) { return x != x; }
+FERRULE_DEVICE bool is_nan(float x) { return x != x; }
+
 // It keeps a NaN in x.
 template <class T>
 FERRULE_DEVICE T clamped(T x, T low, T high) {

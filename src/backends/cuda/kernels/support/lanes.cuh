@@ -175,7 +175,7 @@ FERRULE_DEVICE uint32_t quantized(const Storage& storage, float x) {
   const float guess = held * storage.reciprocal;
   const float ratio = fmaf(fmaf(-guess, storage.divisor, held), storage.reciprocal, guess);
   // NaN becomes the code 0.
-  return x == x ? __float_as_uint(ratio + 0x1.8p23F) + storage.zero : storage.flip;
+  return is_nan(x) ? storage.flip : __float_as_uint(ratio + 0x1.8p23F) + storage.zero;
 }
 
 // Bytes without a step must be given whole numbers within their range.

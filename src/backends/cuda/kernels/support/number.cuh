@@ -23,7 +23,7 @@ struct Number {
   FERRULE_DEVICE uint64_t whole(bool is_unsigned = false) const {
     if (kind != Real) return bits;
     const auto x = bits_as<double>(bits);
-    if (x != x) return 0;
+    if (is_nan(x)) return 0;
     if (x >= 0x1p63) return !is_unsigned ? INT64_MAX : x < 0x1p64 ? uint64_t(x) : UINT64_MAX;
     return static_cast<uint64_t>(static_cast<int64_t>(greater(x, -0x1p63)));
   }
@@ -33,7 +33,7 @@ struct Number {
     constexpr uint64_t kSign = uint64_t{1} << 63;
     if (kind != Real) return kind == Signed ? bits ^ kSign : bits;
     const auto x = bits_as<double>(bits);
-    return x != x ? UINT64_MAX : x < 0 ? ~bits : bits | kSign;
+    return is_nan(x) ? UINT64_MAX : x < 0 ? ~bits : bits | kSign;
   }
 
   uint64_t bits;

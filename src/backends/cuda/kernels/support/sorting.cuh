@@ -11,7 +11,7 @@ inline constexpr int kSharedEntries = 4096;
 
 // An integer that sorts as x does. The two zeros are equal, and NaN is the greatest.
 FERRULE_DEVICE uint32_t key_of(float x) {
-  return x != x ? UINT32_MAX : x < 0 ? ~__float_as_uint(x) : __float_as_uint(x) | 0x80000000U;
+  return is_nan(x) ? UINT32_MAX : x < 0 ? ~__float_as_uint(x) : __float_as_uint(x) | 0x80000000U;
 }
 
 FERRULE_DEVICE uint64_t entry_of(uint32_t key, int64_t position) {

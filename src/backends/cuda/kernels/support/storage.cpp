@@ -9,8 +9,7 @@
 namespace ferrule::cuda::kernels {
 
 Storage Storage::of(const Array& array) {
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): the card's addresses travel as numbers.
-  Storage storage{reinterpret_cast<char*>(array.address), array.dtype,
+  Storage storage{pointer_to<char>(array), array.dtype,
                   static_cast<uint8_t>(std::countr_zero(size_of(array.dtype)))};
   if (storage.shift > 0) return storage;
   const bool has_sign = array.dtype == DType::Int8;

@@ -5,6 +5,12 @@
 
 namespace ferrule::cuda::kernels {
 
+template <class T>
+T* pointer_to(const Array& array) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): the card's addresses travel as numbers.
+  return reinterpret_cast<T*>(array.address);
+}
+
 struct Storage {
   static Storage of(const Array& array);
 
