@@ -17,6 +17,8 @@ constexpr int kOldestCapability = 75;
 // What select() gives for a thread that has no context.
 constexpr int kNoCard = -1;
 
+thread_local bool records_plainly = false;
+
 // Takes the error out of the runtime too, where a later launch would find it.
 bool succeeds(cudaError_t status) {
   if (status != cudaSuccess) cudaGetLastError();
@@ -148,7 +150,7 @@ class NvidiaCard final : public Card {
     if (bytes > 0) check(cudaMemsetAsync(to, byte, bytes, stream_of(stream)));
   }
   void launch(const Kernel& kernel, const Queue& queue) override {
-    cuda::launch(kernel, {queue.stream, queue.fault, starts_early_});
+    cuda::launch(kernel, {queue.stream, queue.fault, starts_early_ && !records_plainly});
   }
 
   OwnedStream new_stream() override {
@@ -191,24 +193,13 @@ class NvidiaCard final : public Card {
   }
 
   Recording record(Stream stream, const std::function<void()>& issue) override {
-    const std::shared_lock lock(recording_mutex());
-    // Relaxed, so that it forbids other threads nothing, and the libraries may allocate.
-    if (!succeeds(cudaStreamBeginCapture(stream_of(stream), cudaStreamCaptureModeRelaxed))) {
-      return nullptr;
-    }
-    bool is_whole = true;
-    try {
-      issue();
-    } catch (const std::exception&) {
-      // If the recording is not to blame, the same work fails again without it.
-      is_whole = false;
-    }
-    cudaGraph_t graph = nullptr;
-    if (!succeeds(cudaStreamEndCapture(stream_of(stream), &graph))) return nullptr;
-    cudaGraphExec_t ready = nullptr;
-    is_whole = is_whole && succeeds(cudaGraphInstantiateWithFlags(&ready, graph, 0));
-    succeeds(cudaGraphDestroy(graph));
-    return is_whole ? owned(ready, cudaGraphExecDestroy) : nullptr;
+    Recording recording = capture(stream, issue);
+    if (recording || !starts_early_) return recording;
+    // Graphs have early starts only from CUDA 12.3 on, and only between kernels.
+    records_plainly = true;
+    recording = capture(stream, issue);
+    records_plainly = false;
+    return recording;
   }
   void replay(const Recording& recording, Stream stream) override {
     check(cudaGraphLaunch(static_cast<cudaGraphExec_t>(recording.get()), stream_of(stream)));
@@ -228,6 +219,27 @@ class NvidiaCard final : public Card {
   }
 
  private:
+  Recording capture(Stream stream, const std::function<void()>& issue) {
+    const std::shared_lock lock(recording_mutex());
+    // Relaxed, so that it forbids other threads nothing, and the libraries may allocate.
+    if (!succeeds(cudaStreamBeginCapture(stream_of(stream), cudaStreamCaptureModeRelaxed))) {
+      return nullptr;
+    }
+    bool is_whole = true;
+    try {
+      issue();
+    } catch (const std::exception&) {
+      // If the recording is not to blame, the same work fails again without it.
+      is_whole = false;
+    }
+    cudaGraph_t graph = nullptr;
+    if (!succeeds(cudaStreamEndCapture(stream_of(stream), &graph))) return nullptr;
+    cudaGraphExec_t ready = nullptr;
+    is_whole = is_whole && succeeds(cudaGraphInstantiateWithFlags(&ready, graph, 0));
+    succeeds(cudaGraphDestroy(graph));
+    return is_whole ? owned(ready, cudaGraphExecDestroy) : nullptr;
+  }
+
   // The child of a fork must leave it alone.
   template <class T, class Destroy>
   std::shared_ptr<void> owned(T* object, Destroy destroy) {
@@ -271,7 +283,15 @@ void require_same_process() {
 std::string describe_machine() {
   require_same_process();
   std::vector<std::string> cards;
-  for (int i = 0, count = count_cards(); i < count; ++i) cards.emplace_back(properties_of(i).name);
+  int newest = 0;
+  for (int i = 0, count = count_cards(); i < count; ++i) {
+    const cudaDeviceProp card = properties_of(i);
+    cards.emplace_back(card.name);
+    newest = std::max(newest, 10 * card.major + card.minor);
+  }
+  if (newest < kOldestCapability) {
+    fail<MissingBackendError>("it needs Turing or later, and finds only {}", join(cards, ", "));
+  }
   return text("{}; {}", join(cards, ", "), library_versions());
 }
 
