@@ -25,7 +25,8 @@ constexpr const char* kH100 = R"({
 
 struct DescribedH100 : testing::Test {
   void SetUp() override {
-    if (dlopen("libcuda.so.1", RTLD_LAZY) != nullptr) GTEST_SKIP() << "a real driver is here";
+    static const bool kHasDriver = dlopen("libcuda.so.1", RTLD_LAZY) != nullptr;
+    if (kHasDriver) GTEST_SKIP() << "a real driver is here";
     ASSERT_NE(dlopen(IDLE_DRIVER, RTLD_LAZY), nullptr);
     try {
       engines.emplace(kH100);
@@ -72,7 +73,9 @@ TEST_F(DescribedH100, OffersTf32OnlyWhereItIsAskedFor) {
 }
 
 TEST_F(DescribedH100, CompilesFusedKernelsAndKeepsTheirCode) {
-  if (!cudnn().has_nvrtc) GTEST_SKIP() << "there is no NVRTC";
+  if (!cudnn().has_nvrtc || cudnn().cudnnGetVersion() / 100 != 919) {
+    GTEST_SKIP() << "it needs NVRTC, and the cuDNN 9.19 that the idle driver is written for";
+  }
   Attention masked = attention(Float16, 1, 12, 197, 64);
   masked.mask = array_of(Float16, Layout::row_major({1, 12, 197, 197}));
   for (const Work& call : {Work(masked), {fused(Int8, {Function::Relu}, {64, 256, 1024, 14, 1})}}) {

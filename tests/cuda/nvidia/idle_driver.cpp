@@ -18,7 +18,28 @@ int give_handle(void** handle) {
 
 extern "C" {
 
-int cuInit() { return kNoDevice; }
+// cuDNN insists that these exist.
+int cuInit() { return refuse(); }
+int cuDriverGetVersion() { return refuse(); }
+int cuDeviceGet() { return refuse(); }
+int cuDeviceGetCount() { return refuse(); }
+int cuGetErrorName() { return refuse(); }
+int cuCtxGetCurrent() { return refuse(); }
+int cuCtxGetLimit() { return refuse(); }
+int cuCtxPopCurrent() { return refuse(); }
+int cuCtxPushCurrent() { return refuse(); }
+int cuStreamGetCtx() { return refuse(); }
+int cuLinkCreate() { return refuse(); }
+int cuLinkAddData() { return refuse(); }
+int cuLinkComplete() { return refuse(); }
+int cuLinkDestroy() { return refuse(); }
+int cuLibraryLoadFromFile() { return refuse(); }
+int cuKernelGetAttribute() { return refuse(); }
+int cuOccupancyMaxPotentialClusterSize() { return refuse(); }
+int cuLaunchKernel() { return refuse(); }
+int cuLaunchKernelEx() { return refuse(); }
+int cuLaunchCooperativeKernel() { return refuse(); }
+
 int cuLibraryLoadData(void** library) { return give_handle(library); }
 int cuLibraryGetKernel(void** kernel) { return give_handle(kernel); }
 int cuLibraryUnload() { return 0; }

@@ -8,6 +8,7 @@
 #include "backends/cuda/nvidia/operations.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
+#include "core/stopwatch.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -19,6 +20,8 @@ constexpr auto kHeuristicsDevice = static_cast<Descriptor::Name>(204);
 constexpr auto kEngineDevice = static_cast<Descriptor::Name>(1307);
 constexpr auto kPlanDevice = static_cast<Descriptor::Name>(407);
 
+// Some kernels take ten seconds to compile. A search that has something then stops at that.
+constexpr double kSecondsForEachCandidate = 0.75;
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
 // A later release may have more kinds of note than the headers know.
@@ -230,6 +233,8 @@ std::vector<std::unique_ptr<Algorithm>> CudnnEngines::algorithms(const Work& cal
   std::vector<std::unique_ptr<Algorithm>> found;
   std::set<std::string> tried;
   size_t compiled = 0;
+  Stopwatch watch;
+  double seconds = 0;
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& configuration : suggestions(graph, mode)) {
       if (found.size() >= most) return found;
@@ -242,6 +247,8 @@ std::vector<std::unique_ptr<Algorithm>> CudnnEngines::algorithms(const Work& cal
         if (!is_fit(engine, call) || !tried.insert(line).second) continue;
         // A kernel may fail to compile, and so the search goes on a little while it has nothing.
         if (is_compiled && compiled >= most_compiled * (found.empty() ? 2 : 1)) continue;
+        seconds += watch.lap();
+        if (is_compiled && !found.empty() && seconds > kSecondsForEachCandidate * most) continue;
         if (is_compiled) ++compiled;
         auto built = std::make_unique<Built>(*this, plan_for(configuration), operations->scalars,
                                              line, is_compiled);
