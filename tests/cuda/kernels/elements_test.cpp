@@ -244,6 +244,29 @@ TEST(CudaCopy, TransposesConvertsAndPads) {
   });
 }
 
+// As for a stem whose strides become channels.
+TEST(CudaCopy, FillsVectorsFromSeveralShortAxes) {
+  for_seeds(400, [](Trial& t) {
+    Shape shape(5);
+    Shape padded(5);
+    Copy copy{.fill = 1.5};
+    Ints pads(10);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      padded[i] = t.one_of({1, 2, 2, 2, 3, 4, 4, 8});
+      shape[i] = t.chance(0.6) ? padded[i] : t.between(1, padded[i]);
+      pads[i] = copy.before[i] = t.between(0, padded[i] - shape[i]);
+      pads[5 + i] = padded[i] - shape[i] - pads[i];
+    }
+    const Given x = t.real(shape);
+    copy.x = x.array;
+    copy.y =
+        t.place_dense(Tensor::zeros(t.one_of({Float32, Float16, Int8}), padded), t.permutation(5));
+    if (copy.y.dtype == Int8) copy.y.step = 0.05F;
+    t.run(copy);
+    Trial::expect(copy.y, compute(Pad{}, {x.values, int_list(pads), Tensor::scalar(1.5F)}));
+  });
+}
+
 Array table(Trial& t, const Tensor& list, DType dtype, int64_t taps) {
   return t.place_dense(list.cast(dtype).reshaped({list.size() / taps, taps}), {0, 1});
 }

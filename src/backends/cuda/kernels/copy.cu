@@ -68,34 +68,42 @@ __global__ void __launch_bounds__(kThreads) transpose_tiles(const __grid_constan
   }
 }
 
+// A thread's lanes are neighbours in y. They can span several of its innermost axes, as when a
+// stem's strides become channels.
 struct PadJob {
   // y's positions in [first, end) have an element of x.
   struct Bound {
     Coordinate coordinate;
     int64_t first, end;
+    // Entry k has a bit for each lane that is less than k past the first along this axis.
+    uint8_t nearer_than[kLanes + 1];
   };
 
   int64_t count;
   AnyStorage x, y;
   Walk x_walk, y_walk;
-  // Of the element of x that y's first would be.
+  // Of the element of x that y's first would be, and from the first lane's to each.
   int64_t origin;
-  // The first is the axis of the lanes.
+  int64_t lane_offsets[kLanes];
   int bound_count;
   Bound bounds[kMaxRank];
-  int64_t pitch;
-  bool reads_vectors;
+  bool reads_vectors, converts;
+  // One element's bits, repeated.
   uint64_t fill;
 };
 
-FERRULE_DEVICE bool is_within(const PadJob& job, int first_bound, int64_t number) {
-  bool inside = true;
+// A bit for each lane that has an element of x.
+template <int L>
+FERRULE_DEVICE unsigned lanes_within(const PadJob& job, int64_t number) {
+  unsigned mask = (1U << L) - 1;
 #pragma unroll 1
-  for (int i = first_bound; i < job.bound_count; ++i) {
-    const int64_t position = position_at(job.bounds[i].coordinate, number);
-    inside = inside && position >= job.bounds[i].first && position < job.bounds[i].end;
+  for (int i = 0; i < job.bound_count; ++i) {
+    const PadJob::Bound& bound = job.bounds[i];
+    const int64_t position = position_at(bound.coordinate, number);
+    mask &= bound.nearer_than[clamped<int64_t>(bound.end - position, 0, L)] &
+            ~bound.nearer_than[clamped<int64_t>(bound.first - position, 0, L)];
   }
-  return inside;
+  return mask;
 }
 
 // A thread gathers a vector of y. From planes to pixels, neighbouring threads read neighbours.
@@ -103,31 +111,31 @@ template <int L>
 __global__ void __launch_bounds__(kThreads) pad_lanes(const __grid_constant__ PadJob job) {
   const int64_t number = begin() * L;
   if (number >= job.count) return;
-  const PadJob::Bound& bound = job.bounds[0];
-  int64_t rest = number;
-  const int64_t position = peel(rest, bound.coordinate.size);
-  const int first = static_cast<int>(clamped<int64_t>(bound.first - position, 0, L));
-  const int end = is_within(job, 1, number) ? int(clamped<int64_t>(bound.end - position, 0, L)) : 0;
+  const unsigned mask = lanes_within<L>(job, number);
   const int64_t source = job.origin + offset_at(job.x_walk, number);
-  Lanes<L> v;
-  if (L > 1 && job.reads_vectors && first == 0 && end == L) {
-    v = load<L>(job.x, source);
-  } else {
-    Words<L> words;
-    FERRULE_EACH(i, L) {
-      words[i] = i >= first && i < end ? fetch<1>(job.x, source + i * job.pitch)[0] : 0;
-    }
-    const float fill = decode<1>(job.y, {static_cast<uint32_t>(job.fill)})[0];
-    FERRULE_EACH(i, L) v[i] = i >= first && i < end ? decode<1>(job.x, {words[i]})[0] : fill;
+  const auto fill_word = static_cast<uint32_t>(job.fill);
+  Words<L> words = Words<L>::all(fill_word);
+  if (L > 1 && job.reads_vectors && mask == (1U << L) - 1) {
+    words = fetch<L>(job.x, source);
+    if (job.converts) words = encode(job.y, decode(job.x, words));
+  } else if (mask != 0) {
+    const float fill = decode<1>(job.y, {fill_word})[0];
+    const auto has = [&](int i) { return (mask >> i & 1) != 0; };
+    Lanes<L> v;
+    with_known_type(job.x, [&](const Storage& x) {
+      FERRULE_EACH(i, L) words[i] = has(i) ? fetch<1>(x, source + job.lane_offsets[i])[0] : 0;
+      FERRULE_EACH(i, L) v[i] = has(i) ? decode<1>(x, {words[i]})[0] : fill;
+    });
+    words = encode(job.y, v);
   }
-  store(job.y, offset_at(job.y_walk, number), v);
+  put(job.y, offset_at(job.y_walk, number), words);
 }
 
 __global__ void __launch_bounds__(kThreads) pad_numbers(const __grid_constant__ PadJob job) {
   const int64_t number = begin();
   if (number >= job.count) return;
   const int64_t target = offset_at(job.y_walk, number);
-  if (!is_within(job, 0, number)) return write_bits(job.y, target, job.fill);
+  if (lanes_within<1>(job, number) == 0) return write_bits(job.y, target, job.fill);
   store_number(job.y, target, load_number(job.x, job.origin + offset_at(job.x_walk, number)));
 }
 
@@ -136,19 +144,35 @@ bool converts_by_float(const Array& x, const Array& y) {
   return fits_float(x.dtype) && (same_type(x, y) || (is_real(y) && x.dtype != DType::Bool));
 }
 
-void enqueue_padded(const Copy& copy, const Axes& axes, const Queue& queue) {
+// Whether y can be written in vectors that all lie alike along its axes.
+bool has_even_lanes(const Array& y, const Axes& axes, int lanes) {
+  if (!has_vectors(y, axes, lanes)) return false;
+  for (int i = axes.count - 1; y.shape[axes.at[i]] % lanes != 0; --i) {
+    if (lanes % y.shape[axes.at[i]] != 0) return false;
+    lanes /= static_cast<int>(y.shape[axes.at[i]]);
+  }
+  return true;
+}
+
+void enqueue_gathered(const Copy& copy, const Axes& axes, const Queue& queue) {
   const Array& y = copy.y;
-  const int inner = axes.innermost();
+  const bool in_floats = converts_by_float(copy.x, y);
+  const int lanes = !in_floats                        ? 1
+                    : has_even_lanes(y, axes, kLanes) ? kLanes
+                    : has_even_lanes(y, axes, 4)      ? 4
+                                                      : 1;
   // x, as if it went on through the padding.
   Array x = copy.x;
   PadJob job{};
-  for (int i = axes.count; i-- > 0;) {
-    const int axis = axes.at[i];
+  for (int axis = 0; axis < y.rank; ++axis) {
     const int64_t first = copy.before[axis];
-    const int64_t end = first + x.shape[axis];
-    if (axis == inner || first > 0 || end < y.shape[axis]) {
-      job.bounds[job.bound_count++] = {Coordinate::of(y, axes, axis), first, end};
+    PadJob::Bound bound{Coordinate::of(y, axes, axis), first, first + x.shape[axis], {}};
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int64_t ahead = lane / bound.coordinate.inner.value % y.shape[axis];
+      job.lane_offsets[lane] += ahead * x.strides[axis];
+      for (int64_t k = ahead + 1; k <= kLanes; ++k) bound.nearer_than[k] |= 1U << lane;
     }
+    if (first > 0 || bound.end < y.shape[axis]) job.bounds[job.bound_count++] = bound;
     job.origin -= first * x.strides[axis];
     x.shape[axis] = y.shape[axis];
   }
@@ -157,16 +181,14 @@ void enqueue_padded(const Copy& copy, const Axes& axes, const Queue& queue) {
   job.y = AnyStorage::of(y);
   job.x_walk = Walk::of(x, axes);
   job.y_walk = Walk::of(y, axes);
-  job.pitch = x.strides[inner];
-  job.fill = bits_of(copy.fill, y);
-  if (!converts_by_float(x, y)) return start(pad_numbers, Grid::over(job.count), job, queue);
-  const Axes along{1, {inner}};
-  const int lanes = has_vectors(y, along) ? kLanes : has_vectors(y, along, 4) ? 4 : 1;
+  job.converts = !same_type(x, y);
+  job.fill = repeated(bits_of(copy.fill, y), y.dtype);
   x.address += job.origin * size_of(x.dtype);
-  job.reads_vectors = has_vectors(x, along, lanes);
-  const auto kernel = lanes == kLanes ? pad_lanes<kLanes>
-                      : lanes == 4    ? pad_lanes<4>
-                                      : pad_lanes<1>;
+  job.reads_vectors = has_vectors(x, axes, lanes);
+  const auto kernel = !in_floats        ? pad_numbers
+                      : lanes == kLanes ? pad_lanes<kLanes>
+                      : lanes == 4      ? pad_lanes<4>
+                                        : pad_lanes<1>;
   start(kernel, Grid::over(job.count / lanes), job, queue);
 }
 
@@ -216,10 +238,13 @@ void enqueue(const Copy& copy, const Queue& queue) {
   const Axes axes = Axes::of(y);
   for (int axis = 0; axis < y.rank; ++axis) {
     if (copy.before[axis] != 0 || x.shape[axis] != y.shape[axis]) {
-      return enqueue_padded(copy, axes, queue);
+      return enqueue_gathered(copy, axes, queue);
     }
   }
   if (enqueue_tiles(x, y, queue)) return;
+  if (converts_by_float(x, y) && has_even_lanes(y, axes, kLanes) && !reads_in_lanes(x, axes)) {
+    return enqueue_gathered(copy, axes, queue);
+  }
   if (!same_type(x, y)) return enqueue(Map{{x}, y}, queue);
   int lanes = 16 / static_cast<int>(size_of(y.dtype));
   while (lanes > 1 && !(has_vectors(x, axes, lanes) && has_vectors(y, axes, lanes))) lanes /= 2;
