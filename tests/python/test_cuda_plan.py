@@ -129,6 +129,14 @@ def producers_write_into_their_concat(g):
     return conv(g, g.Concat(*parts, axis=1), 32, 8, 3)
 
 
+@rule("copy cublas_matmul cublas_matmul cublas_matmul cublas_matmul cublas_matmul copy")
+def a_dense_block_grows_in_one_buffer(g):
+    parts = [conv(g, g.input([2, 8, 4, 4]), 8, 8)]
+    for _ in range(4):
+        parts.append(g.Relu(conv(g, g.Concat(*parts, axis=1), 8 * len(parts), 8)))
+    return parts[-1]
+
+
 @rule("copy cublas_matmul cublas_matmul copy")
 def a_product_reads_a_slice_where_it_lies(g):
     return conv(g, g.Slice(conv(g, g.input([2, 8, 4, 4]), 8, 24), [8], [24], [1]), 16, 8)
@@ -266,6 +274,19 @@ def test_numbers(name, card, tmp_path):
     for precision in TOLERANCE if RULES[name][2] else [None]:
         results = ferrule.Runtime(path, card, precision, fallback=False).infer(feed)
         assert_close(results, expected, TOLERANCE[precision])
+
+
+@pytest.mark.parametrize(("group", "bias"), [(8, 0.0), (1, -64.0)], ids=["depthwise", "cancelling"])
+@on_each_card
+def test_some_weights_are_not_rounded(group, bias, card, tmp_path):
+    """With the weights in float16, the results would be 0."""
+    g = Graph()
+    weights = np.full((8, 8 // group, 1, 2), 1 + 2.0**-12, np.float32)
+    weights[..., 1] = -1 if group == 8 else 0
+    x = g.input(np.full((1, 8, 2, 2), 8, np.float32))
+    path = g.output(g.Conv(x, weights, np.full(8, bias, np.float32), group=group)).save(tmp_path)
+    results = ferrule.Runtime(path, card, "fp16").infer(g.feed)
+    assert_close(results, [np.full((1, 8, 2, 1), 2.0**-6 / group, np.float32)])
 
 
 @pytest.mark.parametrize("least", [0.9, 2.0], ids=["some", "none"])

@@ -63,6 +63,7 @@ Plan plan_graph(Graph graph, const PlanOptions& options) {
   // A plan that was split may have parted a product from the codes of its input.
   dequantize_weights_unless(graph, sums_integers);
   apply_rules(graph, planning_rules());
+  nest_concats(graph);
   const CountedRows counted = type_at_bounds(graph);
   Planner planner(graph, options);
   for (const Node* node : planning_order(graph)) {

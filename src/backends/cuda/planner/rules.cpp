@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "backends/cuda/planner/demand.h"
 #include "backends/cuda/planner/steps/functions.h"
 #include "ops/int8_product.h"
+#include "ops/slice.h"
 #include "ops/unary.h"
 
 namespace ferrule::cuda {
@@ -59,6 +61,21 @@ std::vector<Rule> planning_rules() {
   return {{"cancel_casts", {"Cast"}, cancel_casts},
           {"narrow_activation", {"Cast"}, narrow_activation},
           {"narrow_faint_bias", {"Add"}, narrow_faint_bias}};
+}
+
+void nest_concats(Graph& graph) {
+  std::map<std::pair<int64_t, Values>, Value*> joined;
+  for (auto at = graph.nodes().begin(); at != graph.nodes().end();) {
+    const Node& node = *at++;
+    const auto* op = node.op.as<Concat>();
+    if (op == nullptr) continue;
+    const auto shorter = joined.find({op->axis, {node.inputs.begin(), node.inputs.end() - 1}});
+    Value*& result = joined[{op->axis, node.inputs}] = node.output();
+    if (shorter == joined.end()) continue;
+    const auto made = graph.apply(replace(node, *op, {shorter->second, node.inputs.back()}));
+    if (made) result = (*made)->output();
+  }
+  graph.sweep();
 }
 
 std::vector<const Node*> planning_order(const Graph& graph) {

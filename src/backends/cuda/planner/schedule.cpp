@@ -112,6 +112,30 @@ std::vector<Lifetime> find_lifetimes(const Plan& plan, const std::vector<Uses>& 
   return lifetimes;
 }
 
+// The largest blocks first, each at the lowest offset that is free while it lives. That leaves
+// fewer gaps than laying them out in turn, as `cpu` does for the sake of its cache.
+ArenaLayout lay_out_tightly(const std::vector<Lifetime>& blocks) {
+  Indices order;
+  for (size_t b = 0; b < blocks.size(); ++b) {
+    if (blocks[b].bytes > 0) order.push_back(b);
+  }
+  std::ranges::stable_sort(order, std::greater(), [&](size_t b) { return blocks[b].bytes; });
+  ArenaLayout arena{Indices(blocks.size())};
+  const auto start = [&](size_t b) { return arena.offsets[b]; };
+  Indices placed;
+  for (const size_t b : order) {
+    size_t& offset = arena.offsets[b];
+    for (const size_t other : placed) {
+      if (blocks[other].last < blocks[b].first || blocks[b].last < blocks[other].first) continue;
+      if (offset + blocks[b].bytes <= start(other)) break;
+      offset = std::max(offset, start(other) + blocks[other].bytes);
+    }
+    placed.insert(std::ranges::upper_bound(placed, offset, {}, start), b);
+    arena.bytes = std::max(arena.bytes, offset + blocks[b].bytes);
+  }
+  return arena;
+}
+
 // Makes each writer of a buffer need the users of those that lay there before.
 void guard_reuse(const Plan& plan, const std::vector<Uses>& uses, std::vector<Indices>& needs) {
   Indices order, tenants;
@@ -179,7 +203,7 @@ void schedule(Plan& plan, int most_streams) {
   drop_unneeded(plan);
   std::vector<Indices> needs(plan.steps.size());
   const std::vector<Uses> uses = find_uses(plan, needs);
-  const ArenaLayout arena = lay_out_arena(find_lifetimes(plan, uses, needs, most_streams > 1));
+  const ArenaLayout arena = lay_out_tightly(find_lifetimes(plan, uses, needs, most_streams > 1));
   plan.arena_bytes = arena.bytes;
   for (size_t b = 0; b < plan.buffers.size(); ++b) {
     if (plan.buffers[b].space == Buffer::Arena) plan.buffers[b].place = arena.offsets[b];
