@@ -46,7 +46,7 @@ std::optional<Choice> ChoiceFolder::find(const std::string& key) const try {
   const size_t end = rest.find('\n');
   if (end == std::string_view::npos) return std::nullopt;
   Choice choice{.recipe = std::string(rest.substr(end + 1))};
-  if (end > 0) std::from_chars(rest.data(), rest.data() + end, choice.seconds.emplace());
+  if (end > 0) std::from_chars(&rest[0], &rest[end], choice.seconds.emplace());
   return choice;
 } catch (const Error&) {
   return std::nullopt;

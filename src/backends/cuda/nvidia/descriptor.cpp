@@ -53,7 +53,8 @@ Descriptor& Descriptor::set(Name name, std::span<const Descriptor> others) {
     handles.push_back(other.get());
     state_->held.push_back(other);
   }
-  return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(handles), handles.data());
+  return set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, std::ssize(handles),
+             static_cast<const void*>(handles.data()));
 }
 
 Descriptor& Descriptor::finalize() {
@@ -81,7 +82,8 @@ std::vector<Descriptor> Descriptor::parts(Name name, cudnnBackendDescriptorType_
     handles.push_back(parts.emplace_back(type).get());
     parts.back().state_->held.push_back(*this);
   }
-  const int64_t count = read_into(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, handles.data());
+  const int64_t count =
+      read_into(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, static_cast<void*>(handles.data()));
   parts.erase(parts.begin() + count, parts.end());
   return parts;
 }

@@ -57,7 +57,7 @@ class Descriptor {
   Descriptor& set(Name name, Type type, int64_t count, const void* values);
   template <class T>
   Descriptor& set(Name name, Type type, const T& value) {
-    return set(name, type, 1, &value);
+    return set(name, type, 1, static_cast<const void*>(&value));
   }
   Descriptor& set(Name name, int64_t value) { return set(name, CUDNN_TYPE_INT64, value); }
   Descriptor& set(Name name, std::span<const int64_t> values) {

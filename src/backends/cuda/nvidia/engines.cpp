@@ -177,7 +177,7 @@ std::unique_lock<std::mutex> CudnnEngines::lock_for_building() {
 Descriptor CudnnEngines::graph_of(const std::vector<Descriptor>& operations) const {
   Descriptor graph(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
   graph.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations);
-  if (!described_) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle_);
+  if (!described_) graph.set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, CUDNN_TYPE_HANDLE, handle_);
   return graph.finalize();
 }
 
@@ -215,7 +215,7 @@ Descriptor CudnnEngines::configure(const Descriptor& graph, const Setting& setti
 
 Descriptor CudnnEngines::finish_plan(Descriptor plan) const {
   if (described_) return plan.set(kPlanDevice, *described_).finalize();
-  return plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, 1, &handle_).finalize();
+  return plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, CUDNN_TYPE_HANDLE, handle_).finalize();
 }
 
 Descriptor CudnnEngines::plan_for(const Descriptor& configuration) const {
