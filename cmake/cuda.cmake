@@ -5,7 +5,7 @@ option(FERRULE_CUDA "Build the cuda plug-in if nvcc, cuDNN and cuBLASLt are foun
 set(FERRULE_CUDA_ARCHITECTURES "75;80;90" CACHE STRING
   "Compute capabilities to compile for; 80 serves 86 and 89 too. The last is also kept as PTX, for newer cards")
 set(FERRULE_CUDA_FOUND OFF)
-if(NOT FERRULE_CUDA OR FERRULE_SANITIZE)
+if(NOT FERRULE_CUDA OR FERRULE_SANITIZE OR CMAKE_CROSSCOMPILING)
   return()
 endif()
 
@@ -48,8 +48,14 @@ if(NOT FERRULE_CUDART OR NOT banner MATCHES "release (1[2-9]|[2-9][0-9])\\.")
   message(WARNING "The cuda plug-in is left out: it needs CUDA 12 or later, with its static runtime.")
   return()
 endif()
-set(FERRULE_CUDA_FOUND ON)
 set(FERRULE_CUDA_MAJOR ${CMAKE_MATCH_1})
+execute_process(COMMAND ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -E -x cu /dev/null
+  RESULT_VARIABLE failed OUTPUT_QUIET ERROR_VARIABLE complaint)
+if(failed)
+  message(WARNING "The cuda plug-in is left out: nvcc does not take this C++ compiler.\n${complaint}")
+  return()
+endif()
+set(FERRULE_CUDA_FOUND ON)
 
 # The last places where the plug-in looks for cuDNN and cuBLASLt.
 list(REMOVE_DUPLICATES FERRULE_CUDA_INCLUDES)
@@ -67,14 +73,15 @@ function(add_cuda_sources target)
     cmake_path(NORMAL_PATH source)
     cmake_path(GET source STEM stem)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${stem}.cu.o)
-    # Relative names for what it writes, so that build folders share their objects through ccache.
+    # Relative names, so that build folders share their objects through ccache.
+    cmake_path(RELATIVE_PATH source BASE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR} OUTPUT_VARIABLE name)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
       COMMENT "Building CUDA object ${stem}.cu.o"
       COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${nvcc} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -DNDEBUG
               ${codes} --fmad=false --expt-relaxed-constexpr
               -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra
               -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
-              -MD -MF ${stem}.cu.o.d -c ${source} -o ${stem}.cu.o)
+              -MD -MF ${stem}.cu.o.d -c ${name} -o ${stem}.cu.o)
     target_sources(${target} PRIVATE ${object})
   endforeach()
 endfunction()

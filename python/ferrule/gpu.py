@@ -1,7 +1,6 @@
 """Arrays on a GPU, which come and go by DLPack and are ordered on the caller's stream."""
 
 import sys
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -45,43 +44,59 @@ def stream_number(stream: Any) -> int:  # noqa: ANN401
     return 0 if number == _DEFAULT_STREAM else number
 
 
-def current_stream(values: Iterable[Any]) -> int:
-    """Of the first of these arrays whose library has one."""
-    for value in values:
-        if isinstance(value, GpuArray):
-            return value._stream
-        if _is_torch(value):
-            return stream_number(sys.modules["torch"].cuda.current_stream(value.device))
-        if "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray):
-            with value.device:
-                return stream_number(sys.modules["cupy"].cuda.get_current_stream())
+def _current_stream(value: Any) -> int:  # noqa: ANN401
+    if isinstance(value, GpuArray):
+        return value._stream
+    if "cupy" in sys.modules and isinstance(value, sys.modules["cupy"].ndarray):
+        with value.device:
+            return stream_number(sys.modules["cupy"].cuda.get_current_stream())
     return 0
 
 
-def gpu_tensor(name: str, value: Any, stream: int) -> _core.GpuTensor:  # noqa: ANN401
-    """A view that is ready for work on the stream."""
-    try:
-        if _is_torch(value):
-            torch, value = sys.modules["torch"], value.detach().contiguous()
-            if stream != current_stream([value]):
-                cuda, device = torch.cuda, value.device
-                other = (
-                    cuda.ExternalStream(stream, device) if stream else cuda.default_stream(device)
-                )
-                other.wait_stream(cuda.current_stream(device))
-                # PyTorch reuses memory without regard to streams that it was not told of.
-                value.record_stream(other)
-            return _core.gpu_tensor(name, torch.utils.dlpack.to_dlpack(value))
-        return _core.gpu_tensor(name, value.__dlpack__(stream=stream or _DEFAULT_STREAM))
-    except (BufferError, RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"input '{name}' cannot be passed by DLPack: {error}") from None
+class Exchange:
+    """The GPU arrays of one call, the stream that it is ordered on, and how its results go back."""
 
+    def __init__(self, inputs: dict[str, Any], stream: object) -> None:
+        self._inputs = inputs
+        self._torch_stream = None
+        if (tensor := next(filter(_is_torch, inputs.values()), None)) is not None:
+            self._torch_stream = sys.modules["torch"].cuda.current_stream(tensor.device)
+        if stream is None and self._torch_stream is None:
+            self.stream = _current_stream(next(iter(inputs.values()), None))
+        else:
+            self.stream = stream_number(self._torch_stream if stream is None else stream)
+        self._is_torchs = self.stream == stream_number(self._torch_stream)
 
-def like_inputs(results: list["GpuArray"], inputs: Iterable[object]) -> list[Any]:
-    """As PyTorch's tensors if an input is one."""
-    if not any(map(_is_torch, inputs)):
-        return results
-    return [sys.modules["torch"].from_dlpack(result) for result in results]
+    def views(self) -> dict[str, _core.GpuTensor]:
+        """Ready for work on the stream."""
+        views = {}
+        for name, value in self._inputs.items():
+            try:
+                views[name] = _core.gpu_tensor(name, self._capsule(value))
+            except (BufferError, RuntimeError, TypeError, ValueError) as error:
+                raise InputError(f"input '{name}' cannot be passed by DLPack: {error}") from None
+        return views
+
+    def _capsule(self, value: Any) -> object:  # noqa: ANN401
+        if not _is_torch(value):
+            return value.__dlpack__(stream=self.stream or _DEFAULT_STREAM)
+        torch, value = sys.modules["torch"], value.detach().contiguous()
+        if not self._is_torchs:
+            other = torch.cuda.default_stream(value.device)
+            if self.stream:
+                other = torch.cuda.ExternalStream(self.stream, value.device)
+            other.wait_stream(self._torch_stream)
+            # PyTorch reuses memory without regard to streams that it was not told of.
+            value.record_stream(other)
+        return torch.utils.dlpack.to_dlpack(value)
+
+    def results(self, tensors: list[_core.GpuTensor], runtime: _core.Runtime) -> list[Any]:
+        """As PyTorch's tensors if an input is one."""
+        arrays = [GpuArray(tensor, runtime, self.stream) for tensor in tensors]
+        if self._torch_stream is None:
+            return arrays
+        sources = [tensor.capsule() for tensor in tensors] if self._is_torchs else arrays
+        return [sys.modules["torch"].from_dlpack(source) for source in sources]
 
 
 class GpuArray:

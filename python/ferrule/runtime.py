@@ -61,10 +61,6 @@ def feed_for(infos: list[TensorInfo], inputs: Inputs) -> _Feed:
     return [(name, *dense_array(name, gpu.on_host(value))) for name, value in _named(infos, inputs)]
 
 
-def _views(values: dict[str, Any], stream: int) -> dict[str, _core.GpuTensor]:
-    return {name: gpu.gpu_tensor(name, value, stream) for name, value in values.items()}
-
-
 class Runtime:
     """A model, compiled for a backend. Threads may share it; it computes without the GIL.
 
@@ -164,10 +160,9 @@ class Runtime:
         """
         on_host, on_gpu = self._by_place(inputs)
         if on_gpu:
-            given = on_gpu.values()
-            number = gpu.current_stream(given) if stream is None else gpu.stream_number(stream)
-            results = _core.infer_on_gpu(self._core, on_host, _views(on_gpu, number), number)
-            return gpu.like_inputs([gpu.GpuArray(y, self._core, number) for y in results], given)
+            exchange = gpu.Exchange(on_gpu, stream)
+            results = _core.infer_on_gpu(self._core, on_host, exchange.views(), exchange.stream)
+            return exchange.results(results, self._core)
         outputs = self._core.infer(on_host)
         for i in self._bfloat16:
             outputs[i] = outputs[i].view(self._outputs[i].dtype)
@@ -193,5 +188,5 @@ class Runtime:
     def profile(self, inputs: Inputs) -> list[LayerProfile]:
         """Runs once and times each step."""
         on_host, on_gpu = self._by_place(inputs)
-        layers = _core.profile(self._core, on_host, _views(on_gpu, 0))
+        layers = _core.profile(self._core, on_host, gpu.Exchange(on_gpu, 0).views())
         return [LayerProfile(*fields) for fields in layers]

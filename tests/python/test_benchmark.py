@@ -129,3 +129,17 @@ def test_saved_results_give_the_same_report_and_chart(model, tmp_path):
     assert printed.count(b"the geometric mean of 1 is") == 3
     assert compare("--show", "r.json", "--chart", "second.svg") == printed
     assert (tmp_path / "first.svg").read_text() == (tmp_path / "second.svg").read_text()
+
+
+def test_the_gpu_benchmark_says_which_targets_are_met():
+    import gpu
+
+    def row(peer, own, **more):
+        figures = {"mb": 100, "error": 1e-3, "first_load": 9, "second_load": 1}
+        engines = {"torch": peer, "fp16": own} | more
+        return {"network": "n", "batch": 1} | {k: figures | {"ms": ms} for k, ms in engines.items()}
+
+    rows = [row(4, 1, int8=0.8), row(0.9, 1)]
+    found = [(round(got, 2), met) for _, got, met in gpu.targets(rows)]
+    assert found == [(1.9, True), (0.9, False), (1.25, False), (1, True), (1, True)]
+    assert gpu.markdown(rows).count("| NO |") == 2

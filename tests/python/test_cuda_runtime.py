@@ -2,6 +2,8 @@
 
 import gc
 import json
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -99,6 +101,47 @@ def test_results_outlive_their_runtime_and_feed_another(card, tmp_path):
     given = Foreign(None)
     given.__dlpack_device__, given.__dlpack__ = lambda: (2, 0), lambda stream: capsule
     np.testing.assert_array_equal(second.infer(given)[0], second.infer(second.infer(x)[0])[0])
+
+
+@pytest.mark.parametrize("card", [SIMULATED])
+@pytest.mark.parametrize(("current", "given"), [(0, None), (5, None), (5, 0), (0, 7), (5, 7)])
+def test_pytorchs_streams(current, given, card, tmp_path, monkeypatch):
+    """With a stand-in for the few calls of PyTorch's, the simulated card refuses any race."""
+    path, x = plain(tmp_path), image(1, 4, 32, 32)
+    runtime = ferrule.Runtime(path, skip_if_missing(card))
+
+    class Tensor(SimpleNamespace):
+        is_cuda, device = True, 0
+        detach = contiguous = lambda self: self
+
+        def record_stream(self, stream):
+            self.readers.append(stream.cuda_stream)
+
+    tensor = Tensor(array=runtime.upload(x, stream=current), readers=[])
+
+    def stream(number):
+        def wait_stream(other):
+            assert other.cuda_stream == current
+            tensor.array.__dlpack__(stream=number or 1)
+
+        return SimpleNamespace(cuda_stream=number, wait_stream=wait_stream)
+
+    def from_dlpack(source):
+        capsule = source.__dlpack__(stream=current or 1) if hasattr(source, "shape") else source
+        return ferrule.GpuArray(ferrule._core.gpu_tensor("y", capsule), runtime._core, current)
+
+    cuda = SimpleNamespace(
+        current_stream=lambda device: stream(current),
+        default_stream=lambda device: stream(0),
+        ExternalStream=lambda number, device: stream(number),
+    )
+    dlpack = SimpleNamespace(to_dlpack=lambda source: source.array.__dlpack__(stream=-1))
+    utils = SimpleNamespace(dlpack=dlpack)
+    torch = SimpleNamespace(Tensor=Tensor, cuda=cuda, utils=utils, from_dlpack=from_dlpack)
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    (y,) = runtime.infer(tensor, stream=given)
+    assert_close([y.numpy()], onnxruntime_outputs(path, {"x0": x}))
+    assert tensor.readers == ([] if given is None else [given])
 
 
 def test_bad_gpu_input(card, tmp_path):

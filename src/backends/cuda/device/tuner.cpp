@@ -6,6 +6,13 @@
 #include "ferrule/version.h"
 
 namespace ferrule::cuda {
+namespace {
+
+// Every lane holds a plan's largest workspace, so a large one must be clearly faster.
+constexpr size_t kLargeWorkspace = size_t{8} << 20;
+constexpr double kHandicap = 1.1;
+
+}  // namespace
 
 std::string Tuner::key_of(const Work& call) const {
   return text("Ferrule {}; {}; {} candidates; {}", version(), memory_.card().identity(),
@@ -64,7 +71,9 @@ std::pair<std::unique_ptr<Algorithm>, double> Tuner::best_for(const Work& call, 
   Trial trial(memory_, call, workspace);
   std::multimap<double, std::unique_ptr<Algorithm>> by_time;
   for (auto& each : algorithms) {
-    if (const auto seconds = trial.time(*each)) by_time.emplace(*seconds, std::move(each));
+    const double handicap = each->workspace_bytes() > kLargeWorkspace ? kHandicap : 1;
+    if (const auto seconds = trial.time(*each))
+      by_time.emplace(*seconds * handicap, std::move(each));
   }
   for (auto& [seconds, each] : by_time) {
     // What a later load makes of the recipe is what must be right.
