@@ -34,7 +34,7 @@ std::optional<Tensor> outcome(const Op& op, const std::vector<Tensor>& inputs) {
 // Returns whether the reference takes them.
 bool check_one(Trial& t, const Op& op, Map::Instruction instruction,
                const std::vector<Tensor>& inputs) {
-  const std::optional<Tensor> expected = outcome(op, inputs);
+  std::optional<Tensor> expected = outcome(op, inputs);
   if (!expected) return false;
   SCOPED_TRACE(std::string(op.name()) + " of " + to_string(inputs[0]));
   Map map{.y = t.room(expected->dtype(), expected->shape()), .length = 1};
@@ -45,6 +45,12 @@ bool check_one(Trial& t, const Op& op, Map::Instruction instruction,
   }
   map.program[0] = instruction;
   EXPECT_EQ(t.run(map), Fault::None);
+  // The tolerance applies before a result is rounded to 16 bits.
+  if (instruction.dtype == Float16 || instruction.dtype == BFloat16) {
+    std::vector<Tensor> wide = inputs;
+    for (Tensor& x : wide) x = x.dtype() == instruction.dtype ? x.cast(Float32) : x;
+    expected = outcome(op, wide);
+  }
   Trial::expect(map.y, *expected, instruction.dtype == Float64 ? 1e-13 : 1e-6, 0.5);
   return true;
 }
@@ -172,8 +178,9 @@ TEST(CudaMap, ChainsReuseTheirValues) {
         result = Trial::activated({Function::Clamp, -2.5, 1.5}, in[0]);
       } else if (t.chance(0.2)) {
         step.function = Function::Clip;
-        result =
-            compute(Binary{Binary::Min}, {compute(Binary{Binary::Max}, {in[0], in[1]}), in[2]});
+        // Clip's bounds cannot vary, and Max would pass on a bound's NaN.
+        result = compute(Where{}, {compute(Binary{Binary::Less}, {in[0], in[1]}), in[1], in[0]});
+        result = compute(Where{}, {compute(Binary{Binary::Less}, {in[2], result}), in[2], result});
       } else {
         const Binary op{t.one_of({Binary::Add, Binary::Sub, Binary::Mul, Binary::PRelu})};
         step.function = function_of(op.kind);
