@@ -240,6 +240,8 @@ TEST(CudaCopy, TransposesConvertsAndPads) {
     if (rank > 0 && shape[to] == 3 && t.chance(0.7))
       pads[to] = 0, pads[rank + to] = t.one_of({1, 5});
     if (rank > 0 && t.chance(0.1)) pads[from] = -1;
+    // y keeps its vectors, and x's no longer line up with them.
+    if (rank > 0 && t.chance(0.2)) pads[from] = 3, pads[rank + from] = 5;
     if (t.chance(0.4)) std::ranges::fill(pads, 0);
     std::copy_n(pads.begin(), rank, copy.before);
     const DType dtype = is_real ? Float32 : t.one_of({x.values.dtype(), t.any_type()});
