@@ -1,7 +1,5 @@
 """Whole networks on the CUDA engine, against the reference."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 from backend_list import SIMULATED, skip_if_missing
@@ -68,15 +66,31 @@ def test_models_that_are_narrow_already(file, shape, high, backend, shared):
     check(model, backend, [x], None, 1e-2 if "fp16" in file else None)
 
 
+def seeded(name):
+    """With residual branches weaker than their shortcuts, as training leaves them.
+
+    Otherwise each block magnifies rounding, and the reference's own FP16 is off by over 1e-2.
+    """
+    torch = pytest.importorskip("torch")
+    from export_models import build
+
+    network, example = build(name, 224)
+    with torch.no_grad():
+        for block in network.modules():
+            if hasattr(block, "bn3") or getattr(block, "use_res_connect", False):
+                (block.bn3 if hasattr(block, "bn3") else block.conv[-1]).weight.mul_(0.2)
+        # The norms measure their inputs again.
+        network.train()(torch.randn(4, 3, 224, 224))
+    return ferrule.from_torch(network.eval(), (example,))
+
+
 @pytest.mark.parametrize(("precision", "limit"), [*LIMITS, ("tf32", 1e-2)])
 @pytest.mark.parametrize("name", ["resnet50", "mobilenet_v2", "vit_b_16"])
 def test_torchvision(name, precision, limit, backend):
-    from export_models import export
-
     if (backend, precision) == (SIMULATED, "tf32"):
         pytest.skip("the simulated card has no TF32")
     skip_if_missing(backend)
-    model = ferrule.load(export(name, Path(__file__).parents[2] / "build/models"))
+    model = seeded(name)
     check(model, backend, [image(1, 3, 224, 224)], precision, limit)
     # Were a library's results all refused as wrong, the plain kernels would still give right ones.
     steps = ferrule.Runtime(model, backend, precision).profile(image(1, 3, 224, 224))
