@@ -34,7 +34,7 @@ std::optional<Tensor> outcome(const Op& op, const std::vector<Tensor>& inputs) {
 // Returns whether the reference takes them.
 bool check_one(Trial& t, const Op& op, Map::Instruction instruction,
                const std::vector<Tensor>& inputs) {
-  const std::optional<Tensor> expected = outcome(op, inputs);
+  std::optional<Tensor> expected = outcome(op, inputs);
   if (!expected) return false;
   SCOPED_TRACE(std::string(op.name()) + " of " + to_string(inputs[0]));
   Map map{.y = t.room(expected->dtype(), expected->shape()), .length = 1};
@@ -45,6 +45,12 @@ bool check_one(Trial& t, const Op& op, Map::Instruction instruction,
   }
   map.program[0] = instruction;
   EXPECT_EQ(t.run(map), Fault::None);
+  // The tolerance applies before a result is rounded to 16 bits.
+  if (instruction.dtype == Float16 || instruction.dtype == BFloat16) {
+    std::vector<Tensor> wide = inputs;
+    for (Tensor& x : wide) x = x.dtype() == instruction.dtype ? x.cast(Float32) : x;
+    expected = outcome(op, wide);
+  }
   Trial::expect(map.y, *expected, instruction.dtype == Float64 ? 1e-13 : 1e-6, 0.5);
   return true;
 }
@@ -172,8 +178,9 @@ TEST(CudaMap, ChainsReuseTheirValues) {
         result = Trial::activated({Function::Clamp, -2.5, 1.5}, in[0]);
       } else if (t.chance(0.2)) {
         step.function = Function::Clip;
-        result =
-            compute(Binary{Binary::Min}, {compute(Binary{Binary::Max}, {in[0], in[1]}), in[2]});
+        // Clip's bounds cannot vary, and Max would pass on a bound's NaN.
+        result = compute(Where{}, {compute(Binary{Binary::Less}, {in[0], in[1]}), in[1], in[0]});
+        result = compute(Where{}, {compute(Binary{Binary::Less}, {in[2], result}), in[2], result});
       } else {
         const Binary op{t.one_of({Binary::Add, Binary::Sub, Binary::Mul, Binary::PRelu})};
         step.function = function_of(op.kind);
@@ -233,6 +240,8 @@ TEST(CudaCopy, TransposesConvertsAndPads) {
     if (rank > 0 && shape[to] == 3 && t.chance(0.7))
       pads[to] = 0, pads[rank + to] = t.one_of({1, 5});
     if (rank > 0 && t.chance(0.1)) pads[from] = -1;
+    // y keeps its vectors, and x's no longer line up with them.
+    if (rank > 0 && t.chance(0.2)) pads[from] = 3, pads[rank + from] = 5;
     if (t.chance(0.4)) std::ranges::fill(pads, 0);
     std::copy_n(pads.begin(), rank, copy.before);
     const DType dtype = is_real ? Float32 : t.one_of({x.values.dtype(), t.any_type()});
@@ -241,6 +250,29 @@ TEST(CudaCopy, TransposesConvertsAndPads) {
     copy.y = is_real ? t.real_room(expected.shape(), to) : t.room(dtype, expected.shape(), to);
     t.run(copy);
     Trial::expect(copy.y, expected);
+  });
+}
+
+// As for a stem whose strides become channels.
+TEST(CudaCopy, FillsVectorsFromSeveralShortAxes) {
+  for_seeds(400, [](Trial& t) {
+    Shape shape(5);
+    Shape padded(5);
+    Copy copy{.fill = 1.5};
+    Ints pads(10);
+    for (size_t i = 0; i < shape.size(); ++i) {
+      padded[i] = t.one_of({1, 2, 2, 2, 3, 4, 4, 8});
+      shape[i] = t.chance(0.6) ? padded[i] : t.between(1, padded[i]);
+      pads[i] = copy.before[i] = t.between(0, padded[i] - shape[i]);
+      pads[5 + i] = padded[i] - shape[i] - pads[i];
+    }
+    const Given x = t.real(shape);
+    copy.x = x.array;
+    copy.y =
+        t.place_dense(Tensor::zeros(t.one_of({Float32, Float16, Int8}), padded), t.permutation(5));
+    if (copy.y.dtype == Int8) copy.y.step = 0.05F;
+    t.run(copy);
+    Trial::expect(copy.y, compute(Pad{}, {x.values, int_list(pads), Tensor::scalar(1.5F)}));
   });
 }
 

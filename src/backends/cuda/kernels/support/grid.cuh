@@ -15,6 +15,8 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kWholeWarp = 0xffffffffU;
 // Of a block whose threads work alone.
 inline constexpr int kThreads = 128;
+// As a launch bound: few blocks at once are enough. Without it ptxas spills registers to fit more.
+inline constexpr int kFewBlocks = 4;
 
 // Grids and blocks have one axis.
 struct Grid {
@@ -99,6 +101,9 @@ template <class T>
 FERRULE_DEVICE T greater(T a, T b) {
   return a < b ? b : a;
 }
+
+FERRULE_DEVICE bool is_nan(double x) { return x != x; }
+FERRULE_DEVICE bool is_nan(float x) { return x != x; }
 
 // It keeps a NaN in x.
 template <class T>

@@ -102,6 +102,7 @@ class Forms {
     }
     const bool has_product = best_.has_value();
     if (layer_.pitch == image[1]) {
+      if (!has_product) consider(relu_before_clamp());
       for (const Depth depth : {Rounded, Activated, Residual, Bias}) {
         if (consider(convolution(depth)) || (has_product && depth == Activated)) break;
       }
@@ -252,6 +253,17 @@ class Forms {
                           depth < Activated ? whole_.activation : Activation{}));
   }
 
+  // cuDNN's quick engines have ReLU and no other clamp, and the reader may finish that for nothing.
+  std::optional<Form> relu_before_clamp() {
+    const Activation& clamp = whole_.activation;
+    if (clamp.function != Function::Clamp || clamp.alpha != 0 || layer_.integers != nullptr) {
+      return std::nullopt;
+    }
+    std::optional<Form> begun = convolution(Residual);
+    if (begun) std::get<Convolution>(begun->call).activation = {Function::Relu};
+    return begun;
+  }
+
   Convolution convolution(const Ending& ending, const View& y) {
     const Shape shape{layer_.image[0], channels_, layer_.size[0], layer_.size[1]};
     const auto per_channel = [&](const Floats& list) {
@@ -302,6 +314,10 @@ class Forms {
 
 bool is_read_by_depthwise(const Value* value) {
   const Node* reader = value->sole_user();
+  if (reader != nullptr && casts_reals(*reader) && reader->output()->type.dtype == DType::Float32) {
+    value = reader->output();
+    reader = value->sole_user();
+  }
   const auto* op = reader != nullptr ? reader->op.as<Conv>() : nullptr;
   return op != nullptr && reader->input(0) == value && is_depthwise(*reader);
 }
