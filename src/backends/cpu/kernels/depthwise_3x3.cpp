@@ -26,9 +26,6 @@ struct CodeWriter {
   }
 };
 
-// Into L2.
-FERRULE_INLINE void fetch(const void* line) { __builtin_prefetch(line, 0, 2); }
-
 // The input rows under kLines lines of outputs. One that is padding stays on a vector of zeros.
 template <int kLines, int kStride, class T>
 struct Band {
@@ -93,13 +90,14 @@ FERRULE_INLINE void roll_vector(const DepthwiseLines<T>& lines, const T* zeros, 
       add_column(2, 0);
     }
     if (sizeof(T) > 1 && lines.streams) {
-      // For the next vector, whose turn is a line away. The upper rows are in the cache already.
+      // Into L2, for the next vector, whose turn is a line away. The upper rows are in the cache
+      // already.
       FERRULE_UNROLL for (int r = 3 - kStride; r < Rows::kRows; ++r) {
         FERRULE_UNROLL for (int k = 1; k <= kStride; ++k)
-            fetch(band.at[r] - k * band.step[r] + kLanes);
+            __builtin_prefetch(band.at[r] - k * band.step[r] + kLanes, 0, 2);
       }
-      FERRULE_UNROLL for (int line = 0; line < kLines; ++line)
-          fetch(write.y.from(line * lines.output_width + output, c + kLanes).data);
+      FERRULE_UNROLL for (int line = 0; line < kLines; ++line) __builtin_prefetch(
+          write.y.from(line * lines.output_width + output, c + kLanes).data, 0, 2);
     }
     FERRULE_UNROLL for (int line = 0; line < kLines; ++line)
         write(sums[2][line], line * lines.output_width + output, c, part);

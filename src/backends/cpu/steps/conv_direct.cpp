@@ -1,5 +1,6 @@
 #include "backends/cpu/steps/conv.h"
 #include "backends/cpu/steps/indirection.h"
+#include "backends/cpu/steps/tiling.h"
 #include "core/text.h"
 
 namespace ferrule::cpu {

@@ -2,6 +2,7 @@
 
 #include "backends/cpu/steps/codes.h"
 #include "backends/cpu/steps/indirection.h"
+#include "backends/cpu/steps/tiling.h"
 #include "core/text.h"
 #include "ops/matmul.h"
 

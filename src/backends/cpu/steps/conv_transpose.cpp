@@ -1,7 +1,7 @@
 // Transposed convolution: one matrix product gives each input pixel's contribution through every
 // tap, and each output pixel then sums those that land on it.
 #include "backends/cpu/steps/conv.h"
-#include "backends/cpu/steps/product.h"
+#include "backends/cpu/steps/tiling.h"
 #include "core/text.h"
 #include "ops/conv.h"
 

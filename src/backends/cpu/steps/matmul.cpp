@@ -3,7 +3,7 @@
 
 #include "backends/cpu/steps/conv_integer.h"
 #include "backends/cpu/steps/fusion.h"
-#include "backends/cpu/steps/product.h"
+#include "backends/cpu/steps/tiling.h"
 #include "core/text.h"
 
 namespace ferrule::cpu {

@@ -42,7 +42,7 @@ class Product {
           Numbers numbers = Numbers::Float32);
 
   // A kernel's or a packed format's name, with the numbers if they are not float32.
-  std::string format(std::string name) const { return is_narrow_ ? name + "_bf16" : name; }
+  std::string format(const std::string& name) const { return is_narrow_ ? name + "_bf16" : name; }
   // What multiply() needs for this many rows.
   size_t scratch_bytes(int64_t rows) const;
 
@@ -50,6 +50,8 @@ class Product {
   int64_t depth() const { return groups_ * source_depth_; }
   int64_t panel_count() const { return groups_ * panels_.count; }
   int64_t packed_size() const { return groups_ * length() * padded_columns(); }
+  // Whether the weights stay in L2 from one block of rows to the next.
+  bool stays_cached() const { return packed_size() <= kCachedFloats / 2; }
   // The columns of a panel, counted across the groups.
   Span columns_of(int64_t panel) const;
   // Where a panel starts, and the floats in each of its rows.
@@ -86,28 +88,6 @@ class Product {
   Pieces panels_;
   // A chunk is several whole taps, or a piece of one.
   Pieces tap_runs_, depth_pieces_;
-};
-
-// How a product's rows and panels are shared out as tasks.
-class Tiling {
- public:
-  // `copies` is how many such products the step has; more of them need fewer tasks each.
-  Tiling(const Product& product, int64_t rows, int threads, int64_t copies = 1);
-
-  struct Task {
-    Span rows, panels;
-    int64_t next_panel;
-    // Whether the rows that follow are next, and are too many to be in L2 still.
-    bool streams = false;
-  };
-
-  int64_t size() const { return rows_.count * panels_.count; }
-  int64_t most_rows() const { return rows_.largest(); }
-  Task operator[](int64_t index) const;
-
- private:
-  Pieces rows_, panels_;
-  bool streams_;
 };
 
 }  // namespace ferrule::cpu
