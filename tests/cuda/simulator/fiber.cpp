@@ -1,14 +1,11 @@
 // swapcontext makes a system call each time, so it only serves to reach a new stack.
 #include "fiber.h"
 
-#include <sanitizer/common_interface_defs.h>
 #include <ucontext.h>
 
 #include <cstdlib>
 
-// AddressSanitizer, if it is there, has to know which stack is in use.
-#pragma weak __sanitizer_start_switch_fiber
-#pragma weak __sanitizer_finish_switch_fiber
+#include "address_sanitizer.h"
 
 namespace ferrule::simulator {
 namespace {
@@ -17,8 +14,6 @@ constexpr size_t kStackSize = size_t{128} * 1024;
 
 Fiber* leaving = nullptr;
 Fiber* arriving = nullptr;
-
-bool is_sanitized() { return &__sanitizer_start_switch_fiber != nullptr; }
 
 }  // namespace
 

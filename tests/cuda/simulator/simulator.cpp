@@ -1,13 +1,12 @@
 #include "simulator.h"
 
-#include <sanitizer/asan_interface.h>
-
 #include <algorithm>
 #include <array>
 #include <mutex>
 #include <span>
 #include <vector>
 
+#include "address_sanitizer.h"
 #include "fiber.h"
 
 namespace ferrule::cuda::kernels {
@@ -172,9 +171,9 @@ const char* run(unsigned blocks, unsigned threads, size_t shared_bytes,
   const std::span beyond = all.subspan(shared_bytes);
   const std::span margin = beyond.first(cuda::kernels::kMargin);
   std::ranges::fill(margin, kPoison);
-  ASAN_POISON_MEMORY_REGION(beyond.data(), beyond.size());
+  if (is_sanitized()) __asan_poison_memory_region(beyond.data(), beyond.size());
   const char* complaint = scheduler.run(blocks, threads, all.first(shared_bytes), body);
-  ASAN_UNPOISON_MEMORY_REGION(beyond.data(), beyond.size());
+  if (is_sanitized()) __asan_unpoison_memory_region(beyond.data(), beyond.size());
   const bool is_intact = std::ranges::count(margin, kPoison) == std::ssize(margin);
   return is_intact ? complaint : "a write went beyond the block's shared memory";
 }
