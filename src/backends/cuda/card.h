@@ -16,7 +16,7 @@ class Algorithm {
   // Card::algorithm() makes the same algorithm from this, also in another process.
   virtual std::string recipe() const = 0;
   virtual size_t workspace_bytes() const = 0;
-  // `call` is the one that it was made for, with the card's addresses.
+  // `call` has the signature of the one that it was made for, and the card's addresses.
   virtual void enqueue(const Work& call, void* workspace, Stream stream) const = 0;
 };
 
@@ -75,7 +75,7 @@ class Card {
 
   // Up to `most` algorithms that repeat their bits and keep the call's precision, the likely best
   // first. The call's addresses are not looked at. If none is right, a later round may have others.
-  static constexpr int kRounds = 3;
+  static constexpr int kRounds = 2;
   virtual std::vector<std::unique_ptr<Algorithm>> algorithms(const Work& call, size_t most,
                                                              int round) = 0;
   // Null if the library no longer knows the recipe.

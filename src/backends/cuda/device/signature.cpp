@@ -20,8 +20,9 @@ std::string signature(const Convolution& c) {
                      c.pads_begin[0], c.pads_begin[1], c.pads_end[0],  c.pads_end[1]};
   return text("convolution {} {} {} {} {} {} {} {} {}",
               listed(c.x, c.weights, c.y, c.scale, c.bias, c.residual), window, c.groups,
-              c.transposed, c.residual_scale, static_cast<int>(c.activation.function),
-              c.activation.alpha, c.activation.beta, c.tf32);
+              c.transposed, c.residual && c.residual_scale != 1,
+              static_cast<int>(c.activation.function), c.activation.alpha, c.activation.beta,
+              c.tf32);
 }
 
 std::string signature(const Product& p) {

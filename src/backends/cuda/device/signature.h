@@ -4,7 +4,8 @@
 
 namespace ferrule::cuda {
 
-// All of a library call but its addresses, as one line.
+// A library call as one line, without what an algorithm learns only when it runs: the addresses,
+// and the value of a residual's scale.
 std::string signature_of(const Work& call);
 
 }  // namespace ferrule::cuda

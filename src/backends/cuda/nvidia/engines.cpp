@@ -8,7 +8,6 @@
 #include "backends/cuda/nvidia/operations.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
-#include "core/stopwatch.h"
 
 namespace ferrule::cuda {
 namespace {
@@ -20,8 +19,6 @@ constexpr auto kHeuristicsDevice = static_cast<Descriptor::Name>(204);
 constexpr auto kEngineDevice = static_cast<Descriptor::Name>(1307);
 constexpr auto kPlanDevice = static_cast<Descriptor::Name>(407);
 
-// Some kernels take ten seconds to compile. A search that has something then stops at that.
-constexpr double kSecondsForEachCandidate = 0.75;
 constexpr size_t kWorkspaceBytes = size_t{32} << 20;
 
 // A later release may have more kinds of note than the headers know.
@@ -109,11 +106,9 @@ struct CudnnEngines::Setting {
 
 class CudnnEngines::Built final : public Algorithm {
  public:
-  Built(CudnnEngines& owner, Descriptor plan, std::vector<float> scalars, std::string line,
-        bool is_compiled)
+  Built(CudnnEngines& owner, Descriptor plan, std::string line, bool is_compiled)
       : owner_(owner),
         plan_(std::move(plan)),
-        scalars_(std::move(scalars)),
         line_(std::move(line)),
         is_compiled_(is_compiled),
         workspace_bytes_(plan_.number(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE)) {}
@@ -135,7 +130,7 @@ class CudnnEngines::Built final : public Algorithm {
     std::vector<const void*> pointers;
     for_each_operand(call,
                      [&](const Array& a, bool) { pointers.push_back(pointer_to(a.address)); });
-    for (const float& scalar : scalars_) pointers.push_back(&scalar);
+    if (const float* scalar = scalar_of(call)) pointers.push_back(scalar);
     std::vector<int64_t> ids(pointers.size());
     std::iota(ids.begin(), ids.end(), 1);
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
@@ -154,7 +149,6 @@ class CudnnEngines::Built final : public Algorithm {
  private:
   CudnnEngines& owner_;
   Descriptor plan_;
-  std::vector<float> scalars_;
   std::string line_;
   bool is_compiled_;
   size_t workspace_bytes_;
@@ -226,15 +220,14 @@ Descriptor CudnnEngines::plan_for(const Descriptor& configuration) const {
 std::vector<std::unique_ptr<Algorithm>> CudnnEngines::algorithms(const Work& call, size_t most,
                                                                  int spelling) try {
   const auto lock = lock_for_building();
-  const std::optional<Operations> operations = spell(call, spelling);
-  if (!operations) return {};
-  const Descriptor graph = graph_of(operations->list);
+  const std::vector<Descriptor> operations = spell(call, spelling);
+  if (operations.empty()) return {};
+  const Descriptor graph = graph_of(operations);
   const size_t most_compiled = most_to_compile(call, most);
   std::vector<std::unique_ptr<Algorithm>> found;
   std::set<std::string> tried;
   size_t compiled = 0;
-  Stopwatch watch;
-  double seconds = 0;
+  std::optional<int64_t> compiler;
   for (const auto mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
     for (const Descriptor& configuration : suggestions(graph, mode)) {
       if (found.size() >= most) return found;
@@ -242,17 +235,19 @@ std::vector<std::unique_ptr<Algorithm>> CudnnEngines::algorithms(const Work& cal
         const Descriptor engine =
             configuration.parts(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1)
                 .at(0);
-        const std::string line = Setting::of(spelling, engine, configuration).line();
+        const Setting setting = Setting::of(spelling, engine, configuration);
+        const std::string line = setting.line();
         const bool is_compiled = behaves(engine, CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
         if (!is_fit(engine, call) || !tried.insert(line).second) continue;
         // A kernel may fail to compile, and so the search goes on a little while it has nothing.
         if (is_compiled && compiled >= most_compiled * (found.empty() ? 2 : 1)) continue;
-        seconds += watch.lap();
-        if (is_compiled && !found.empty() && seconds > kSecondsForEachCandidate * most) continue;
+        // The first engine that compiles is the newest. Older ones are slower, also to compile.
+        if (is_compiled && compiler.value_or(setting.engine) != setting.engine) continue;
         if (is_compiled) ++compiled;
-        auto built = std::make_unique<Built>(*this, plan_for(configuration), operations->scalars,
-                                             line, is_compiled);
-        if (built->workspace_bytes() <= most_workspace(call)) found.push_back(std::move(built));
+        auto built = std::make_unique<Built>(*this, plan_for(configuration), line, is_compiled);
+        if (built->workspace_bytes() > most_workspace(call)) continue;
+        if (is_compiled) compiler = setting.engine;
+        found.push_back(std::move(built));
       } catch (const Declined&) {  // NOLINT(bugprone-empty-catch): a suggestion is no promise
       }
     }
@@ -267,12 +262,12 @@ std::unique_ptr<Algorithm> CudnnEngines::algorithm(const Work& call,
   const auto lock = lock_for_building();
   const size_t end = recipe.find('\n');
   const std::optional<Setting> setting = Setting::from_line(recipe.substr(0, end));
-  const std::optional<Operations> operations =
-      setting ? spell(call, setting->spelling) : std::nullopt;
-  if (!operations) return nullptr;
+  const std::vector<Descriptor> operations =
+      setting ? spell(call, setting->spelling) : std::vector<Descriptor>();
+  if (operations.empty()) return nullptr;
   const bool has_code = end != std::string::npos;
   const auto built = [&](const Descriptor& plan) {
-    return std::make_unique<Built>(*this, plan, operations->scalars, setting->line(), has_code);
+    return std::make_unique<Built>(*this, plan, setting->line(), has_code);
   };
   if (has_code) {
     try {
@@ -283,7 +278,7 @@ std::unique_ptr<Algorithm> CudnnEngines::algorithm(const Work& call,
     } catch (const Declined&) {  // NOLINT(bugprone-empty-catch): it is compiled again
     }
   }
-  return built(plan_for(configure(graph_of(operations->list), *setting)));
+  return built(plan_for(configure(graph_of(operations), *setting)));
 } catch (const Declined&) {
   return nullptr;
 }

@@ -84,7 +84,7 @@ class Speller {
                      [&](const Array& array, bool) { ids_.emplace(&array, ids_.size() + 1); });
   }
 
-  Operations finish() { return std::move(operations_); }
+  std::vector<Descriptor> finish() { return std::move(operations_); }
 
   Descriptor given(const Array& array, const Layout& layout) const {
     return tensor(ids_.at(&array), array.dtype, layout).finalize();
@@ -94,24 +94,23 @@ class Speller {
         .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, CUDNN_TYPE_BOOLEAN, true)
         .finalize();
   }
-  Descriptor scalar(float value) {
-    operations_.scalars.push_back(value);
-    return tensor(ids_.size() + operations_.scalars.size(), DType::Float32, row_major({1, 1, 1, 1}))
+  Descriptor scalar() const {
+    return tensor(ids_.size() + 1, DType::Float32, row_major({1, 1, 1, 1}))
         .set(CUDNN_ATTR_TENSOR_IS_BY_VALUE, CUDNN_TYPE_BOOLEAN, true)
         .finalize();
   }
 
-  void add(Descriptor operation) { operations_.list.push_back(operation.finalize()); }
+  void add(Descriptor operation) { operations_.push_back(operation.finalize()); }
 
-  // y = function(x, factor * b). Each of these returns y.
+  // y = function(x, b). Each of these returns y.
   Descriptor pointwise(Descriptor function, const Descriptor& x, const std::optional<Descriptor>& b,
-                       Descriptor y, float factor = 1) {
+                       Descriptor y) {
     Descriptor operation(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     operation.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, function.finalize())
         .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, x)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, y)
         .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA1, CUDNN_TYPE_FLOAT, 1.F)
-        .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, factor);
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_ALPHA2, CUDNN_TYPE_FLOAT, 1.F);
     if (b) operation.set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, *b);
     add(operation);
     return y;
@@ -150,7 +149,7 @@ class Speller {
 
   std::map<const Array*, int64_t> ids_;
   int64_t next_virtual_ = kFirstVirtualId;
-  Operations operations_;
+  std::vector<Descriptor> operations_;
 };
 
 // The count of groups follows from the shapes.
@@ -187,11 +186,10 @@ void convolve(Speller& s, const Convolution& c, const Descriptor& y) {
 }
 
 // Spelling 0 suits the engines that cuDNN compiles at run time, which are the only fast ones for
-// int8 with a scale by channel. The others keep int8's sums as int32, as the precompiled ones want
-// them. In spelling 2 the residual's scale is an attribute of the addition, and not a product.
+// int8 with a scale by channel. Spelling 1 keeps int8's sums as int32, as the precompiled ones want
+// them.
 bool spell(Speller& s, const Convolution& c, int spelling) {
-  const bool is_int8 = c.x.dtype == DType::Int8, is_scaled = c.residual && c.residual_scale != 1;
-  if ((spelling == 1 && !is_int8) || (spelling == 2 && !is_scaled) || spelling > 2) return false;
+  if (spelling > (c.x.dtype == DType::Int8 ? 1 : 0)) return false;
   const Layout layout = channels_last(shape_of(c.y));
   const auto operand = [&](const Array& a) { return s.given(a, channels_last(shape_of(a))); };
   const bool is_activated = c.activation.function != Function::Identity;
@@ -200,17 +198,16 @@ bool spell(Speller& s, const Convolution& c, int spelling) {
     return left-- == 0 ? operand(c.y) : s.inner(layout, dtype);
   };
 
-  Descriptor y = result(is_int8 && spelling != 0 ? DType::Int32 : DType::Float32);
+  Descriptor y = result(spelling == 1 ? DType::Int32 : DType::Float32);
   convolve(s, c, y);
   if (c.scale) y = s.pointwise(function_of(CUDNN_POINTWISE_MUL), y, operand(c.scale), result());
   if (c.residual) {
     Descriptor residual = operand(c.residual);
-    if (is_scaled && spelling != 2) {
-      residual = s.pointwise(function_of(CUDNN_POINTWISE_MUL), residual, s.scalar(c.residual_scale),
-                             s.inner(layout));
+    if (c.residual_scale != 1) {
+      residual =
+          s.pointwise(function_of(CUDNN_POINTWISE_MUL), residual, s.scalar(), s.inner(layout));
     }
-    y = s.pointwise(function_of(CUDNN_POINTWISE_ADD), y, residual, result(),
-                    spelling == 2 ? c.residual_scale : 1);
+    y = s.pointwise(function_of(CUDNN_POINTWISE_ADD), y, residual, result());
   }
   if (c.bias) y = s.pointwise(function_of(CUDNN_POINTWISE_ADD), y, operand(c.bias), result());
   if (is_activated) s.pointwise(function_of(c.activation), y, std::nullopt, result());
@@ -230,7 +227,7 @@ bool spell(Speller& s, const Attention& a, int spelling) {
   };
   Descriptor x = s.product(s.given(a.q, heads_of(a.q)),
                            s.given(a.k, heads_of(a.k).permuted({0, 1, 3, 2})), s.inner(scores));
-  x = apply(CUDNN_POINTWISE_MUL, x, s.scalar(a.scale));
+  x = apply(CUDNN_POINTWISE_MUL, x, s.scalar());
   if (a.mask) x = apply(CUDNN_POINTWISE_ADD, x, s.given(a.mask, row_major(shape_of(a.mask))));
   const Descriptor largest = s.reduction(CUDNN_REDUCE_TENSOR_MAX, x, s.inner(rows));
   x = apply(CUDNN_POINTWISE_EXP, apply(CUDNN_POINTWISE_SUB, x, largest), std::nullopt);
@@ -246,12 +243,18 @@ bool spell(Speller& s, const Attention& a, int spelling) {
 
 }  // namespace
 
-std::optional<Operations> spell(const Work& call, int spelling) {
+const float* scalar_of(const Work& call) {
+  const auto* c = std::get_if<Convolution>(&call);
+  if (c == nullptr) return &std::get<Attention>(call).scale;
+  return c->residual && c->residual_scale != 1 ? &c->residual_scale : nullptr;
+}
+
+std::vector<Descriptor> spell(const Work& call, int spelling) {
   Speller speller(call);
   const auto* convolution = std::get_if<Convolution>(&call);
   const bool exists = convolution != nullptr ? spell(speller, *convolution, spelling)
                                              : spell(speller, std::get<Attention>(call), spelling);
-  return exists ? std::optional(speller.finish()) : std::nullopt;
+  return exists ? speller.finish() : std::vector<Descriptor>();
 }
 
 }  // namespace ferrule::cuda
