@@ -89,6 +89,16 @@ FERRULE_INLINE void roll_vector(const DepthwiseLines<T>& lines, const T* zeros, 
       advance();
       add_column(2, 0);
     }
+    if (sizeof(T) > 1 && lines.streams) {
+      // Into L2, for the next vector, whose turn is a line away. The upper rows are in the cache
+      // already.
+      FERRULE_UNROLL for (int r = 3 - kStride; r < Rows::kRows; ++r) {
+        FERRULE_UNROLL for (int k = 1; k <= kStride; ++k)
+            __builtin_prefetch(band.at[r] - k * band.step[r] + kLanes, 0, 2);
+      }
+      FERRULE_UNROLL for (int line = 0; line < kLines; ++line) __builtin_prefetch(
+          write.y.from(line * lines.output_width + output, c + kLanes).data, 0, 2);
+    }
     FERRULE_UNROLL for (int line = 0; line < kLines; ++line)
         write(sums[2][line], line * lines.output_width + output, c, part);
     advance();
