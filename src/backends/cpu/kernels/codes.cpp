@@ -3,6 +3,8 @@
 // Nothing here fuses a product with a sum, so every instruction set gives the same codes.
 #include "backends/cpu/kernels/codes.h"
 
+#include "backends/cpu/kernels/float_writer.h"
+
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
 
@@ -40,15 +42,11 @@ void through_epilogue(const Requantization& result, Rows sums, Region region) {
   const Epilogue epilogue = result.epilogue.from(region.row, region.column);
   const bool encodes = result.codes.data != nullptr;
   const Rows y = encodes ? sums : result.floats.from(region.row, region.column);
-  const bool clamps = epilogue.activation.kind == Activation::Clamp;
-  const Vec low = splat(clamps ? epilogue.activation.a : -__builtin_inff());
-  const Vec high = splat(clamps ? epilogue.activation.b : __builtin_inff());
+  const FloatWriter write = FloatWriter::of(y, epilogue);
   for_each_scaled(result, sums, region,
                   [&](Vec value, int64_t row, int64_t c, auto part) FERRULE_LAMBDA {
                     if (epilogue.bias != nullptr) value = value + load(epilogue.bias + c, part);
-                    if (epilogue.before.data != nullptr)
-                      value = value + load(epilogue.before.from(row, c).data, part);
-                    store(clamp(value, low, high), y.data + row * y.pitch + c, part);
+                    write(value, row, c, part);
                   });
   finish(epilogue, y, region.rows, region.columns);
   if (!encodes) return;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/cpu/kernels/codes.h"
+#include "backends/cpu/kernels/float_writer.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 
@@ -12,32 +13,6 @@ FERRULE_INLINE Vec input_at(const T* x, float zero, Part part) {
   if constexpr (sizeof(T) == 1) return load(x, part) - splat(zero);
   return load(x, part);
 }
-
-// The half of an epilogue that is applied in registers.
-struct FloatWriter {
-  Rows y, before;
-  const float* bias;
-  Vec low, high;
-
-  static FERRULE_INLINE FloatWriter of(Rows y, const Epilogue& epilogue) {
-    const bool clamps = epilogue.activation.kind == Activation::Clamp;
-    return {y, epilogue.before, epilogue.bias,
-            splat(clamps ? epilogue.activation.a : -__builtin_inff()),
-            splat(clamps ? epilogue.activation.b : __builtin_inff())};
-  }
-
-  // What the sums of a vector of channels start from.
-  template <class Part>
-  FERRULE_INLINE Vec start(int64_t c, Part part) const {
-    return bias != nullptr ? load(bias + c, part) : splat(0);
-  }
-
-  template <class Part>
-  FERRULE_INLINE void operator()(Vec sum, int64_t pixel, int64_t c, Part part) const {
-    if (before.data != nullptr) sum = sum + load(before.data + pixel * before.pitch + c, part);
-    store(clamp(sum, low, high), y.data + pixel * y.pitch + c, part);
-  }
-};
 
 // The kernel for 3 x 3 holds all nine weights and two lines of sums, so it needs 32 registers.
 template <class T>

@@ -1,6 +1,6 @@
 // Winograd's transforms. A filter and a stretch of input are polynomials; each is evaluated at a
 // few points, the values are multiplied there, and the outputs are interpolated from the products.
-#include "backends/cpu/kernels/simd.h"
+#include "backends/cpu/kernels/float_writer.h"
 
 namespace ferrule::cpu::FERRULE_ISA {
 namespace {
@@ -110,21 +110,15 @@ template <class F>
 void to_pixels(Rows points, int64_t channels,
                const TileTarget target) {  // NOLINT(performance-unnecessary-value-param)
   const Epilogue& epilogue = target.epilogue;
-  const bool clamps = epilogue.activation.kind == Activation::Clamp;
-  const Vec low = splat(clamps ? epilogue.activation.a : -__builtin_inff());
-  const Vec high = splat(clamps ? epilogue.activation.b : __builtin_inff());
+  const FloatWriter write = FloatWriter::of(target.y, epilogue);
   for_each_vector(channels, [&](int64_t c, auto part) FERRULE_LAMBDA {
-    const Vec bias = epilogue.bias != nullptr ? load(epilogue.bias + c, part) : splat(0);
+    const Vec bias = write.start(c, part);
     transform<F::kPoints, F::kSize, F::output>(
         // A panel's points fill whole vectors.
         [&](int i) FERRULE_LAMBDA { return load(points.data + i * points.pitch + c); },
         [&](int i, int j, Vec sum) FERRULE_LAMBDA {
           if (i >= target.height || j >= target.width) return;
-          const int64_t pixel = i * target.image_width + j;
-          sum = sum + bias;
-          if (epilogue.before.data != nullptr)
-            sum = sum + load(epilogue.before.from(pixel, c).data, part);
-          store(clamp(sum, low, high), target.y.data + pixel * target.y.pitch + c, part);
+          write(sum + bias, i * target.image_width + j, c, part);
         });
   });
   for (int64_t i = 0; i < target.height; ++i) {

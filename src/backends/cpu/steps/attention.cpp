@@ -77,13 +77,13 @@ struct Attention {
       const Pieces blocks = Pieces::of_at_most(own.size(), kBlock, 6);
       const float* table[kBlock];
       const Workspace rest = frame.workspace(thread).after(own_bytes());
+      const int64_t next = (task + 1) / rows.count < heads ? (task + 1) / rows.count : head;
+      const int64_t width = weighing.columns_of(weighing.panel_count() - 1).end;
       for (int64_t i = 0; i < blocks.count; ++i) {
         const int64_t first = own.begin + blocks[i].begin;
         const int64_t count = blocks[i].size();
         // Each block fetches its share of the next head, a little ahead of each stage.
-        const int64_t next = (task + 1) / rows.count < heads ? (task + 1) / rows.count : head;
         const Span share = Pieces{length, blocks.count}[i];
-        const int64_t width = weighing.columns_of(weighing.panel_count() - 1).end;
         keys.fetch(frame, next, share, depth);
         scoring.multiply(evenly_spaced(table, queries.of(frame, head).from(first, 0), count),
                          packed_keys, {0, scoring.panel_count()}, 0, scores, {}, rest);

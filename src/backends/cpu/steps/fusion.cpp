@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ir/addend.h"
 #include "ops/binary.h"
 #include "ops/unary.h"
 
@@ -67,13 +68,8 @@ std::optional<Activation> activation_of(const Node& node) {
 }
 
 const Value* addend_of(const Planner& planner, const Value* result) {
-  const Node* user = result->sole_user();
-  if (user == nullptr || user->op.name() != "Add" ||
-      user->output()->type.shape() != result->type.shape()) {
-    return nullptr;
-  }
-  const Value* other = user->input(user->input(0) == result ? 1 : 0);
-  return planner.is_ready(other) ? other : nullptr;
+  const Value* other = sole_addend(result);
+  return other != nullptr && planner.is_ready(other) ? other : nullptr;
 }
 
 Activation absorb_activation(Planner& planner, const Value*& result) {

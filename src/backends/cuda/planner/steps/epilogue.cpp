@@ -3,19 +3,15 @@
 #include <algorithm>
 
 #include "backends/cuda/planner/steps/functions.h"
+#include "ir/addend.h"
 
 namespace ferrule::cuda {
 namespace {
 
 // What the one reader of `result` adds to it, if that is there by now and changes no shape.
 const Value* addend_of(const Planner& planner, const Value* result) {
-  const Node* user = result->sole_user();
-  if (user == nullptr || user->op.name() != "Add" ||
-      user->output()->type.shape() != result->type.shape()) {
-    return nullptr;
-  }
-  const Value* other = user->input(user->input(0) == result ? 1 : 0);
-  return planner.is_ready(other) ? other : nullptr;
+  const Value* other = sole_addend(result);
+  return other != nullptr && planner.is_ready(other) ? other : nullptr;
 }
 
 bool absorb_bias(Epilogue& epilogue, const Value* addend, size_t axis) {
