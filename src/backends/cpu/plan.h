@@ -6,6 +6,8 @@
 #include "backends/cpu/kernels/kernels.h"
 #include "backends/cpu/lookahead.h"
 #include "core/arena.h"
+#include "core/arithmetic.h"
+#include "core/memory.h"
 #include "core/thread_pool.h"
 #include "core/weight_cache.h"
 #include "runtime/backend.h"
@@ -50,7 +52,7 @@ struct Workspace {
 
   // With the scratch that follows its first `bytes`, aligned again.
   Workspace after(size_t bytes) const { return {scratch + aligned(bytes), lookahead}; }
-  static size_t aligned(size_t bytes) { return (bytes + 63) / 64 * 64; }
+  static size_t aligned(size_t bytes) { return round_up(static_cast<int64_t>(bytes), kCacheLine); }
 };
 
 // What a step sees of one run.

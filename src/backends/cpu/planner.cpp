@@ -11,7 +11,6 @@
 #include "backends/cpu/steps/views.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
-#include "core/memory.h"
 #include "ops/quantize.h"
 #include "ops/slice.h"
 
@@ -240,8 +239,7 @@ void Planner::add_step(std::string_view kernel, double flops, std::function<void
   layer_.flops = flops;
   parts_.steps.push_back({layer_, std::move(run), continues});
   parts_.weights.end_step();
-  parts_.scratch_bytes = std::max<size_t>(
-      parts_.scratch_bytes, round_up(static_cast<int64_t>(scratch_bytes), kCacheLine));
+  parts_.scratch_bytes = std::max(parts_.scratch_bytes, Workspace::aligned(scratch_bytes));
 }
 
 void Planner::plan_node(const Node& node) {
