@@ -265,6 +265,16 @@ def test_a_rounding_after_a_join(engine, zero, between, tmp_path):
     assert error(actual, expected_outputs(path, g.feed)[0]) < 0.002
 
 
+@pytest.mark.parametrize("perm", [[0, 1, 3, 2], [0, 2, 1, 3], [0, 3, 1, 2]], ids=str)
+def test_a_transpose_ahead_of_a_pointwise_convolution(perm, engine, tmp_path):
+    """The axes are equally long, so taking one for another would raise no error."""
+    g = Graph()
+    x = rounded(g, g.Transpose(g.input([1, 8, 8, 8]), perm=perm), 0.05, np.int8(0))
+    path = g.output(g.Conv(x, weights(g, 8, 8, 1, 1))).save(tmp_path)
+    [actual] = ferrule.Runtime(path, engine, threads=1).infer(g.feed)
+    assert error(actual, onnxruntime_outputs(path, g.feed)[0]) < 0.002
+
+
 def test_two_roundings_in_a_row_both_happen(engine, tmp_path):
     g = Graph()
     x = rounded(g, g.input([1, 4, 8, 8]), 0.5, np.int8(0))

@@ -37,6 +37,14 @@ def _sums_exactly() -> bool:
     return bool(np.all(result == 16 * 255 * 127 * 0.5))
 
 
+def _dequantize_weights(model: Any) -> None:  # noqa: ANN401
+    """In float, it takes any transpose ahead of a 1x1 filter of codes for one from NHWC."""
+    passes = import_engine("openvino.passes", "openvino")
+    manager = passes.Manager()
+    manager.register_pass(passes.ConstantFolding())
+    manager.run_passes(model)
+
+
 @register
 class OpenVino(Engine):
     name = target = "openvino"
@@ -52,9 +60,11 @@ class OpenVino(Engine):
             # "dynamic" follows the types in the file.
             "INFERENCE_PRECISION_HINT": "dynamic" if self.settings.precision == "bf16" else "f32",
         }
+        model = _core().read_model(part.path)
         if not _sums_exactly():
             config["LP_TRANSFORMS_MODE"] = "NO"
-        compiled = _core().compile_model(_core().read_model(part.path), "CPU", config)
+            _dequantize_weights(model)
+        compiled = _core().compile_model(model, "CPU", config)
         idle = [compiled.create_infer_request()]
 
         def run(inputs: list[NDArray[Any]]) -> list[NDArray[Any]]:
