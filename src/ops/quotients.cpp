@@ -1,6 +1,7 @@
 #include "ops/quotients.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <unordered_set>
 
@@ -24,16 +25,16 @@ bool is_sized_by(const Node& node, const Value* value) {
   return false;
 }
 
+}  // namespace
+
 bool has_exact_reciprocal(const Value& divisor) {
   const auto is_power_of_two = [](double x) {
     int exponent = 0;
-    return std::abs(std::frexp(x, &exponent)) == 0.5;
+    return std::abs(std::frexp(x, &exponent)) == 0.5 && std::abs(exponent) < FLT_MAX_EXP - 2;
   };
   return divisor.constant &&
          std::ranges::all_of(read_as<double>(divisor.constant), is_power_of_two);
 }
-
-}  // namespace
 
 bool cuts_to_whole(const Node& node) {
   return is_one_of(node, {"Floor", "Ceil"}) ||

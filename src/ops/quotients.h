@@ -6,6 +6,9 @@
 
 namespace ferrule {
 
+// Whether it is a constant of powers of two, which float32 holds both ways up.
+bool has_exact_reciprocal(const Value& divisor);
+
 // Floor, Ceil, or a Cast to integers.
 bool cuts_to_whole(const Node& node);
 

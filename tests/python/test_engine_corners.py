@@ -56,6 +56,14 @@ def test_a_quotient_of_data_that_is_cut_later(engine, tmp_path):
     check(g, engine, tmp_path, tolerance=0)
 
 
+@pytest.mark.parametrize("divisor", [2.0, 0.25, [[1.0], [-8.0], [64.0]]], ids=str)
+def test_a_quotient_by_powers_of_two_is_exact(divisor, engine, tmp_path):
+    g = Graph()
+    quotient = g.Div(g.input(np.arange(-96, 96, dtype=np.float32).reshape(1, 3, 64)), divisor)
+    runtime = check(g.output(g.Floor(quotient), g.Round(quotient)), engine, tmp_path, tolerance=0)
+    assert engine not in ("ncnn", "openvino") or not placed(runtime, "cpu")
+
+
 @pytest.mark.parametrize("cut", ["Floor", "Ceil"])
 def test_a_quotient_of_sizes(cut, engine, tmp_path):
     g = Graph()

@@ -33,8 +33,16 @@ Array arithmetic(const Site& site) {
   return binary(kOps.at(site.op<Binary>().kind), site.input(0), site.input(1), site.result());
 }
 
-// ncnn multiplies by a reciprocal, so that 21 / 7 falls just short of 3.
+// ncnn multiplies by a reciprocal, so that 21 / 7 falls just short of 3. Without AVX-512 it even
+// misses that of 2.
 Array divide(const Site& site) {
+  if (has_exact_reciprocal(*site.node.input(1))) {
+    const Tensor divisor = site.constant(1);
+    Floats factors = read_as<float>(divisor);
+    for (float& factor : factors) factor = 1 / factor;
+    return binary(BinaryOp::Mul, site.input(0),
+                  site.assembler.constant(Tensor::of(divisor.shape(), factors)), site.result());
+  }
   require_supported(!needs_true_division(site.node),
                     "the engine's quotients are too inexact to be rounded");
   return arithmetic(site);
