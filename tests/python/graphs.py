@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 onnxruntime.set_default_logger_severity(4)
 
@@ -73,6 +74,16 @@ class Graph:
         graph = helper.make_graph(self.nodes, "test", self.inputs, self.outputs, self.weights)
         opsets = [helper.make_opsetid("", self.opset)]
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def outputs_in_float64(self):
+        """Rounded to float32 at the end. Where sums cancel, a judge's own rounding would count."""
+
+        def wide(array):
+            return array.astype(np.float64) if array.dtype == np.float32 else array
+
+        feed = {w.name: numpy_helper.to_array(w) for w in self.weights} | self.feed
+        results = ReferenceEvaluator(self.model()).run(None, {k: wide(x) for k, x in feed.items()})
+        return [np.asarray(y, np.float32) for y in results]
 
     def save(self, folder, name="model.onnx"):
         onnx.save(self.model(), folder / name)

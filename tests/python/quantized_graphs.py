@@ -46,3 +46,18 @@ def quantize_with_onnxruntime(source, path, feeds, **options):
 
     quantization.quantize_static(source, path, Reader(), per_channel=True, **options)
     return path
+
+
+def with_unsigned_weights(path):
+    """The same model, as bytes. Without VNNI, ONNX Runtime's sums of uint8 times int8 saturate."""
+    model = onnx.load(path)
+    stored = {w.name: numpy_helper.to_array(w) for w in model.graph.initializer}
+    for node in model.graph.node:
+        if node.op_type not in ("QLinearConv", "QLinearMatMul", "QGemm"):
+            continue
+        zeros = [stored[node.input[i]].dtype for i in (2, 5)]
+        for i in (3, 5) if zeros == [np.uint8, np.int8] else ():
+            codes = (stored[node.input[i]].astype(np.int16) + 128).astype(np.uint8)
+            node.input[i] = f"{node.output[0]} unsigned {i}"
+            model.graph.initializer.append(numpy_helper.from_array(codes, node.input[i]))
+    return model.SerializeToString()

@@ -8,7 +8,7 @@ import pytest
 import quantized_layers as layers
 from graphs import Graph, assert_close, onnxruntime_outputs
 from onnxruntime import quantization
-from quantized_graphs import error, quantize_with_onnxruntime
+from quantized_graphs import error, quantize_with_onnxruntime, with_unsigned_weights
 from quantized_layers import Quantized
 from small_networks import built, mobilenet_v3, resnet, shufflenet_v2, ssd, vit
 
@@ -227,7 +227,7 @@ def test_what_onnxruntime_quantizes_runs_on_integers(network, codes, form, on_ev
         "activation_type": quantization.QuantType[codes],
     }
     path = quantize_with_onnxruntime(source, tmp_path / "int8.onnx", [g.feed], **options)
-    expected = onnxruntime_outputs(path, g.feed)
+    expected = onnxruntime_outputs(with_unsigned_weights(path), g.feed)
     for actual in on_every_isa(path, g.feed):
         assert max(map(error, actual, expected)) < 0.03
     assert not kernels(path, g.feed) & {"reference", *FLOAT_PRODUCTS}
@@ -241,7 +241,7 @@ def test_real_models(file, low, high, shared, on_every_isa):
     path = shared / "models" / file
     [image] = ferrule.load(path).inputs
     feed = {image.name: np.random.default_rng(0).uniform(low, high, image.shape).astype(np.float32)}
-    expected = onnxruntime_outputs(path, feed)
+    expected = onnxruntime_outputs(with_unsigned_weights(path), feed)
     for actual in on_every_isa(path, feed):
         for got, want in zip(actual, expected, strict=True):
             assert np.abs(got - want).mean() < 0.01 * np.abs(want).mean()

@@ -8,6 +8,8 @@ import pytest
 from graphs import Graph, assert_close, onnxruntime_outputs
 from ncnn_checks import check, export, run_exported
 
+import ferrule
+
 
 class RandomGraph:
     """Nodes drawn at random after a convolution. Any of them may mix the rows."""
@@ -107,8 +109,10 @@ class RandomGraph:
 def test_random_graphs(first, tmp_path):
     whole = 0
     for seed in range(first, first + 100):
+        g = RandomGraph(seed).g
         try:
-            runtime = check(RandomGraph(seed).g, tmp_path, 1e-4, fallback=True)
+            runtime = ferrule.Runtime(g.save(tmp_path), "ncnn", threads=1)
+            assert_close(runtime.infer(g.feed), g.outputs_in_float64(), 1e-4)
         except Exception as error:
             raise AssertionError(f"seed {seed}") from error
         whole += [part.backend for part in runtime.partitions] == ["ncnn"]
