@@ -60,7 +60,7 @@ QLinearWhere, QuantizeLinear
 | operator | behaviour |
 | --- | --- |
 | AveragePool | `count_include_pad` is refused for a dilated window that `ceil_mode` takes past the padding: the standard's example and ONNX Runtime disagree there |
-| BatchNormalization, Dropout | training mode is refused |
+| BatchNormalization, Dropout | training mode is refused, except for a batch norm of weights, which is how PyTorch standardizes them |
 | Einsum | an axis that two inputs sum over must have the same size in both |
 | Gather and Scatter in all forms, RoiAlign | an index out of range is an error at run time |
 | GridSample, RoiAlign, DeformConv | a position that is NaN reads zero |

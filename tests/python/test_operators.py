@@ -288,6 +288,27 @@ def test_wild_coordinates_read_only_the_image(name, tmp_path):
     assert_close(cpu, reference)
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_batch_norm_in_training_mode_standardizes_weights(backend, tmp_path):
+    g = Graph()
+    rows = g.Reshape(g.random(6, 4, 3, 3) + 1, [1, 6, -1])
+    given = [g.random(6) for _ in range(4)]
+    standard, *running = g.BatchNormalization(rows, *given, training_mode=1, outputs=3)
+    g.output(g.Conv(g.input([1, 4, 5, 5]), g.Reshape(standard, [6, 4, 3, 3])), *running)
+    path = g.save(tmp_path)
+    runtime = ferrule.Runtime(path, backend=backend)
+    assert_close(runtime.infer(g.feed), onnxruntime_outputs(path, g.feed))
+    assert runtime.partitions[0].ops == ["Conv"]
+
+
+def test_a_batch_norm_in_training_mode_is_refused_on_data(tmp_path):
+    g = Graph()
+    given = [g.random(6) for _ in range(4)]
+    g.output(g.BatchNormalization(g.input([2, 6, 5]), *given, training_mode=1, outputs=3)[0])
+    with pytest.raises(ferrule.UnsupportedModelError, match="export the model in eval mode"):
+        ferrule.load(g.save(tmp_path))
+
+
 def test_quantized_weights_are_saved_as_codes(tmp_path):
     g = built("QLinearConv", dynamic=False)
     ferrule.load(g.save(tmp_path)).save(tmp_path / "saved.onnx")

@@ -24,6 +24,40 @@ Values rms_norm(SourceNode& node) {
   return {((x / root_mean_square(x, axes, epsilon)).cast(scale.dtype()) * scale).value()};
 }
 
+bool is_weight(const Value* value) {
+  while (value->producer != nullptr && value->producer->op.is_view())
+    value = value->producer->input(0);
+  return static_cast<bool>(value->constant);
+}
+
+// PyTorch standardizes weights, as NFNet and BiT do, with a batch norm in training mode. On
+// anything else that mode is a mistake in exporting, which the operator refuses.
+Values batch_norm(SourceNode& node) {
+  // With spatial = 0 the parameters have the shape of a sample, which the operator refuses unless
+  // that is one number a channel.
+  node.attributes.take<int64_t>("spatial");
+  if (!is_weight(node.input(0)) || node.attributes.take<int64_t>("training_mode").value_or(0) == 0)
+    return node.emit();
+  const float epsilon = node.attributes.take<float>("epsilon").value_or(1e-5F);
+  const double momentum = node.attributes.take<float>("momentum").value_or(0.9F);
+  const Term x = Term(node, 0).widened();
+  require(x.rank() >= 2, "the input needs at least two axes");
+  Ints axes = iota(x.rank());
+  axes.erase(axes.begin() + 1);
+  const auto given = [&](size_t i) { return Term(node, i).cast(x.dtype()).along(1, x.rank()); };
+  const Term mean = x.reduce(Reduce::Mean, axes);
+  const Term centred = x - mean;
+  const Term variance = (centred * centred).reduce(Reduce::Mean, axes);
+  const Term y = centred / (variance + epsilon).apply(Unary::Sqrt) * given(1) + given(2);
+  const auto running = [&](size_t i, const Term& now) {
+    const Term mixed = given(i) * momentum + now * (1 - momentum);
+    return mixed.reshape({-1}).cast(node.input(i)->type.dtype).value();
+  };
+  Values results{y.cast(node.input(0)->type.dtype).value(), running(3, mean), running(4, variance)};
+  results.resize(std::min(node.outputs, results.size()));
+  return results;
+}
+
 Values mean_variance_norm(SourceNode& node) {
   const Term x = Term(node, 0).widened();
   const Ints axes = node.attributes.take<Ints>("axes").value_or(Ints{0, 2, 3});
@@ -92,13 +126,10 @@ Values grouped_matmul(SourceNode& node) {
 }
 
 const TranslationRegistration kTranslations{
-    {"CausalConvWithState", causal_conv},
-    {"GeGLU", gated},
-    {"GroupedMatMul", grouped_matmul},
-    {"LpNormalization", lp_norm},
-    {"MeanVarianceNormalization", mean_variance_norm},
-    {"RMSNormalization", rms_norm},
-    {"SwiGLU", gated},
+    {"CausalConvWithState", causal_conv}, {"GeGLU", gated},
+    {"GroupedMatMul", grouped_matmul},    {"LpNormalization", lp_norm},
+    {"BatchNormalization", batch_norm},   {"MeanVarianceNormalization", mean_variance_norm},
+    {"RMSNormalization", rms_norm},       {"SwiGLU", gated},
 };
 
 }  // namespace

@@ -70,13 +70,6 @@ Values over_trailing_axes(SourceNode& node) {
   return {graph.add(Reshape{.allowzero = true}, {rows, graph.add(ShapeOf{}, {x})})};
 }
 
-// With spatial = 0 the parameters have the shape of a sample, which the operator refuses unless
-// that is one number a channel.
-Values batch_norm(SourceNode& node) {
-  node.attributes.take<int64_t>("spatial");
-  return node.emit();
-}
-
 // Before opset 21 the scale and the bias had one number a group.
 Values group_norm(SourceNode& node) {
   if (node.opset >= 21) return node.emit();
@@ -157,7 +150,6 @@ Values indices_were_int64(SourceNode& node) {
 }
 
 const TranslationRegistration kTranslations{
-    {"BatchNormalization", batch_norm},
     {"Clip", clip},
     {"GatherND", indices_were_int64},
     {"GridSample", grid_sample},
