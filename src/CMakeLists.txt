@@ -20,8 +20,9 @@ target_link_options(ferrule PRIVATE
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map LINKER:-Bsymbolic-functions)
 if(NOT FERRULE_SANITIZE)
   target_link_options(ferrule PRIVATE LINKER:--no-undefined)
-  # Its loops are left to the vectoriser.
-  set_source_files_properties(vision/resample.cpp PROPERTIES COMPILE_OPTIONS -O3)
+  # Their loops are left to the vectoriser.
+  set_source_files_properties(core/elements.cpp ops/binary.cpp vision/resample.cpp
+    PROPERTIES COMPILE_OPTIONS -O3)
 endif()
 # stb leaves the rest of a short palette unset, and a file may name colours from it.
 include(CheckCXXCompilerFlag)

@@ -102,11 +102,6 @@ template <class T>
       // clang-format off
     case Max: return a < b || std::isnan(b) ? b : a;
     case Min: return b < a || std::isnan(b) ? b : a;
-    case Equal: return a == b;
-    case Less: return a < b;
-    case LessOrEqual: return a <= b;
-    case Greater: return a > b;
-    case GreaterOrEqual: return a >= b;
     default: break;
       // clang-format on
   }
@@ -115,6 +110,16 @@ template <class T>
   } else {
     return apply_to_integers(op, a, b);
   }
+}
+
+template <class T>
+void compare(Binary::Kind kind, const T* a, const T* b, uint8_t* y, int64_t count) {
+  if (kind == Greater || kind == GreaterOrEqual) std::swap(a, b);
+  const bool if_less = kind != Equal;
+  const bool if_equal = kind != Less && kind != Greater;
+  // Without branches, which would be guessed wrong half the time.
+  for (int64_t i = 0; i < count; ++i)
+    y[i] = (if_less & (a[i] < b[i])) | (if_equal & (a[i] == b[i]));
 }
 
 // Elements are widened this many at a time, so that the wide copies stay in L1.
@@ -217,6 +222,10 @@ void Binary::evaluate(const Inputs& in, Tensor& y) const {
       const int64_t count = std::min(kBlock, y.size() - first);
       const T* a = left.read(first, count);
       const T* b = right.read(first, count);
+      if (compares(kind)) {
+        compare(kind, a, b, static_cast<uint8_t*>(y.data()) + first, count);
+        continue;
+      }
       for (int64_t i = 0; i < count; ++i) results[i] = apply(*this, a[i], b[i]);
       convert(results.data(), dtype_of<T>(),
               static_cast<std::byte*>(y.data()) + first * size_of(y.dtype()), y.dtype(), count);

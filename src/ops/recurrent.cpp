@@ -1,4 +1,6 @@
 // RNN, GRU and LSTM: one walk through time, and a cell for each.
+#include "ops/recurrent.h"
+
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,38 +11,7 @@
 namespace ferrule {
 namespace {
 
-// The inputs. Only LSTM has the last two.
-enum Input : uint8_t { X, Weights, Recurrence, Bias, Lengths, FirstHidden, FirstCell, Peepholes };
-
-struct Recurrent {
-  enum Kind : uint8_t { Rnn, Gru, Lstm };
-  enum Direction : uint8_t { Forward, Reverse, Bidirectional };
-
-  Kind kind;
-  Direction direction = Forward;
-  std::optional<int64_t> hidden_size{};
-  // For each direction in turn; empty takes the usual ones.
-  Strings activations{};
-  // Bounds what goes into a gate's activation.
-  std::optional<float> clip{};
-  // The batch is the first axis, and not the time.
-  bool batch_first = false;
-  bool linear_before_reset = false;
-  bool input_forget = false;
-
-  Schema schema() const {
-    if (kind == Lstm) return {"LSTM", 3, 8, 3};
-    return {kind == Gru ? "GRU" : "RNN", 3, 6, 2};
-  }
-  void attributes(AttributeBinder& bind);
-  Types infer(const Operands& in) const;
-  void evaluate(const Inputs& in, Outputs out) const;
-
-  int64_t directions() const { return direction == Bidirectional ? 2 : 1; }
-  int64_t gates() const { return kind == Rnn ? 1 : 2 + kind; }
-  int64_t functions() const { return 1 + kind; }
-};
-
+using enum Recurrent::Input;
 using Activation = double (*)(double);
 
 Activation activation_named(std::string_view name) {
@@ -51,7 +22,7 @@ Activation activation_named(std::string_view name) {
 }
 
 // One direction's share of a parameter, or this many zeros.
-Doubles share_of(const Inputs& in, Input input, int64_t direction, int64_t size) {
+Doubles share_of(const Inputs& in, Recurrent::Input input, int64_t direction, int64_t size) {
   if (!in.has(input)) return Doubles(size);
   const Doubles all = in.doubles(input);
   return {all.begin() + direction * size, all.begin() + (direction + 1) * size};
@@ -68,11 +39,8 @@ class Cell {
         recurrence_(share_of(in, Recurrence, direction, op.gates() * size_ * size_)),
         bias_(share_of(in, Bias, direction, 2 * op.gates() * size_)),
         peepholes_(share_of(in, Peepholes, direction, 3 * size_)) {
-    for (int64_t i = 0; i < op.functions(); ++i) {
-      const std::string_view usual = i == 0 && op.kind != Recurrent::Rnn ? "Sigmoid" : "Tanh";
-      functions_.push_back(activation_named(
-          op.activations.empty() ? usual : op.activations[direction * op.functions() + i]));
-    }
+    for (int64_t i = 0; i < op.functions(); ++i)
+      functions_.push_back(activation_named(op.function(direction, i)));
   }
 
   void step(const double* x, std::span<double> hidden, std::span<double> memory) const {
@@ -134,6 +102,16 @@ class Cell {
   std::vector<Activation> functions_;
 };
 
+const OpRegistration kOps{Recurrent{Recurrent::Rnn}, Recurrent{Recurrent::Gru},
+                          Recurrent{Recurrent::Lstm}};
+
+}  // namespace
+
+std::string_view Recurrent::function(int64_t pass, int64_t i) const {
+  if (!activations.empty()) return activations[pass * functions() + i];
+  return i == 0 && kind != Rnn ? "Sigmoid" : "Tanh";
+}
+
 void Recurrent::attributes(AttributeBinder& bind) {
   bind.choice("direction", direction, {"forward", "reverse", "bidirectional"});
   bind.optional("hidden_size", hidden_size);
@@ -190,7 +168,7 @@ void Recurrent::evaluate(const Inputs& in, Outputs out) const {
       require(lengths[n] >= 0 && lengths[n] <= steps, "the length {} is out of range", lengths[n]);
       const int64_t state = (batch_first ? n * directions() + d : d * batch + n) * size;
       for (int64_t i = 0; i < lengths[n]; ++i) {
-        const int64_t t = d == 1 || direction == Reverse ? lengths[n] - 1 - i : i;
+        const int64_t t = runs_backward(d) ? lengths[n] - 1 - i : i;
         const int64_t row = batch_first ? n * steps + t : t * batch + n;
         cell.step(x.data() + row * in[X].shape()[2], std::span(hidden).subspan(state, size),
                   std::span(memory).subspan(state, size));
@@ -205,8 +183,4 @@ void Recurrent::evaluate(const Inputs& in, Outputs out) const {
   if (out.size() > 2) write_to(out[2], memory);
 }
 
-const OpRegistration kOps{Recurrent{Recurrent::Rnn}, Recurrent{Recurrent::Gru},
-                          Recurrent{Recurrent::Lstm}};
-
-}  // namespace
 }  // namespace ferrule

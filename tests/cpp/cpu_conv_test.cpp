@@ -12,12 +12,13 @@ namespace {
 
 struct Geometry {
   Window window;
-  Shape input;
+  Shape input{};
 };
 
 // Odd sizes, strides, dilations and uneven padding, with room for at least one window.
 Geometry random_geometry(Net& net, int64_t largest_kernel, bool pads_within_kernel = false) {
-  const size_t rank = net.chance(0.15) ? 1 : 2;
+  const size_t rank = net.one_of({1, 2, 2, 2, 2, 3});
+  if (rank == 3) largest_kernel = 3;
   Geometry geometry;
   Window& window = geometry.window;
   window.pads.resize(2 * rank);
@@ -30,7 +31,7 @@ Geometry random_geometry(Net& net, int64_t largest_kernel, bool pads_within_kern
       window.pads[side] = net.between(0, pads_within_kernel ? kernel - 1 : 4);
     const int64_t least =
         (kernel - 1) * window.dilations[i] + 1 - window.pads[i] - window.pads[rank + i];
-    geometry.input.push_back(std::max<int64_t>(least, 1) + net.between(0, 17));
+    geometry.input.push_back(std::max<int64_t>(least, 1) + net.between(0, rank == 3 ? 4 : 17));
   }
   if (net.chance(0.15)) window.auto_pad = net.one_of({Window::SameUpper, Window::SameLower});
   return geometry;
@@ -129,6 +130,37 @@ TEST(CpuConv, Winograd) {
   expect_tuned(check_against_reference(60, build), {"winograd2", "winograd4"});
 }
 
+TEST(CpuConv, WinogradWithDilationAndOverVolumes) {
+  const auto build = [](Net& net) {
+    Geometry geometry{{{3, 3}, {1, 1}, {net.between(1, 3), net.between(1, 4)}}};
+    Window& window = geometry.window;
+    for (const int64_t dilation : window.dilations)
+      geometry.input.push_back(2 * dilation + net.between(1, 19));
+    if (net.chance(0.4)) {
+      window.kernel_shape.insert(window.kernel_shape.begin(), net.between(1, 3));
+      window.strides.insert(window.strides.begin(), net.between(1, 2));
+      window.dilations.insert(window.dilations.begin(), 1);
+      geometry.input.insert(geometry.input.begin(), net.between(3, 4));
+    }
+    for (size_t i = 0; i < 2 * geometry.input.size(); ++i) window.pads.push_back(net.between(0, 2));
+    const int64_t groups = net.one_of({1, 1, 1, 2});
+    add_conv(net, geometry, groups, net.one_of({16, 21}), net.one_of({1, 9, 17}));
+  };
+  expect_tuned(check_against_reference(40, build), {"winograd2", "winograd4"});
+}
+
+TEST(CpuConv, FewOutputsGoSideBySide) {
+  const auto build = [](Net& net) {
+    const int64_t kernel = net.one_of({4, 5, 9});
+    Window window{{net.between(1, 3), kernel}, {net.between(1, 2), net.one_of({1, 1, 2})}};
+    for (int side = 0; side < 4; ++side) window.pads.push_back(net.between(0, 4));
+    add_conv(net, {window, {net.between(3, 6), net.between(40, 90)}}, 1, net.channels(),
+             net.between(1, 4));
+  };
+  expect_tuned(check_against_reference(50, build), {"conv", "conv_stem"});
+  check_in_bf16(15, build, {"conv"});
+}
+
 TEST(CpuConv, Chains) {
   const auto build = [](Net& net) {
     Value* x = net.input(
@@ -183,7 +215,7 @@ TEST(CpuConv, Transposed) {
     Geometry geometry = random_geometry(net, 4, true);
     ConvTranspose op{geometry.window, net.one_of({1, 1, 2, 5})};
     for (size_t i = 0; i < geometry.input.size(); ++i) {
-      geometry.input[i] = net.between(4, 9);
+      geometry.input[i] = net.between(4, geometry.input.size() == 3 ? 5 : 9);
       op.output_padding.push_back(net.between(0, op.window.strides[i] - 1));
     }
     const int64_t inputs = op.group * net.one_of({1, 3, 16});
@@ -195,6 +227,31 @@ TEST(CpuConv, Transposed) {
   };
   expect_tuned(check_against_reference(100, build), {"conv_transpose"});
   check_in_bf16(40, build, {"conv_transpose"});
+}
+
+// With few outputs in a group it is a plain convolution, whose phases are then moved into place.
+TEST(CpuConv, TransposedByPhases) {
+  const auto build = [](Net& net) {
+    ConvTranspose op{{}, net.one_of({1, 1, 2, 19})};
+    Shape input{net.between(1, 2), op.group * net.one_of({1, 1, 5})};
+    const int64_t rank = net.one_of({1, 2, 2, 2, 3});
+    for (int64_t i = 0; i < rank; ++i) {
+      const int64_t stride = net.between(1, rank == 3 ? 2 : 4);
+      op.window.strides.push_back(stride);
+      op.window.kernel_shape.push_back(stride + net.one_of<int64_t>({0, 1, stride}));
+      op.output_padding.push_back(net.between(0, stride - 1));
+      input.push_back(net.between(7, rank == 3 ? 8 : 21));
+    }
+    for (int64_t i = 0; i < 2 * rank; ++i) op.window.pads.push_back(net.between(0, 3));
+    const int64_t outputs = net.between(1, 3);
+    Value* weights =
+        net.graph.constant(net.random(joined({input[1], outputs}, op.window.kernel_shape), 0.3F));
+    Value* bias = net.chance(0.7) ? net.weights({op.group * outputs}) : nullptr;
+    net.output(net.epilogue(net.add(op, {net.input(input), weights, bias}), 1));
+  };
+  const std::set<std::string> used = check_against_reference(80, build);
+  expect_tuned(used, {"conv", "depthwise"});
+  EXPECT_FALSE(used.contains("conv_transpose"));
 }
 
 TEST(CpuPool, Windows) {

@@ -25,9 +25,11 @@ Shape random_shape(Net& net, int64_t least_rank = 0) {
 std::vector<Op> activations() {
   std::vector<Op> ops{Gelu{Gelu::None}, Gelu{Gelu::Tanh}};
   for (const Unary::Kind kind :
-       {Unary::Relu, Unary::LeakyRelu, Unary::Elu, Unary::Sigmoid, Unary::HardSigmoid,
-        Unary::HardSwish, Unary::Swish, Unary::Mish, Unary::Tanh, Unary::Abs, Unary::Neg,
-        Unary::Sqrt, Unary::Reciprocal, Unary::Exp, Unary::Erf}) {
+       {Unary::Relu,      Unary::LeakyRelu, Unary::Elu,        Unary::Sigmoid, Unary::HardSigmoid,
+        Unary::HardSwish, Unary::Swish,     Unary::Mish,       Unary::Tanh,    Unary::Abs,
+        Unary::Neg,       Unary::Sqrt,      Unary::Reciprocal, Unary::Exp,     Unary::Erf,
+        Unary::Selu,      Unary::Softplus,  Unary::Softsign,   Unary::Log,     Unary::Sin,
+        Unary::Cos,       Unary::Floor,     Unary::Ceil,       Unary::Round}) {
     ops.emplace_back(Unary(kind));
   }
   return ops;
@@ -36,8 +38,8 @@ std::vector<Op> activations() {
 // Each number is an output of its own, so that each is judged against its own size.
 TEST(CpuElementwise, ActivationsFromTinyToHugeAndNaN) {
   const auto build = [](Net& net) {
-    for (const float x : {0.0F, 1e-30F, 1e-6F, 0.3F, 1.0F, 2.9F, 3.1F, 5.9F, 17.0F, 88.0F, 104.0F,
-                          1e6F, 3e38F, NAN}) {
+    for (const float x : {0.0F, 1e-42F, 1e-30F, 1e-6F, 0.3F, 0.5F, 1.0F, 2.5F, 2.9F, 3.1F, 5.9F,
+                          17.0F, 88.0F, 104.0F, 8191.0F, 1e6F, 3e38F, NAN}) {
       for (const float sign : {-1.0F, 1.0F}) {
         Value* input = net.input(Tensor::scalar(sign * x));
         for (const Op& op : activations()) net.output(net.add(op, {input}));
@@ -51,9 +53,39 @@ TEST(CpuElementwise, ActivationsAcrossTheirRange) {
   const auto build = [](Net& net) {
     Value* x = net.input(random_shape(net), net.one_of({0.5F, 4.0F}));
     for (const Op& op : activations()) net.output(net.add(op, {x}));
-    net.output(net.add(Binary{Binary::Pow}, {x, net.graph.scalar(2, x)}));
   };
   expect_tuned(check_against_reference(30, build, 1e-6), {"activation"});
+}
+
+TEST(CpuElementwise, PowersOfEverySignAndOfNoNumber) {
+  const auto build = [](Net& net) {
+    Values bases{net.input(random_shape(net))};
+    for (const float x : {0.0F, 1e-3F, 1.0F, 37.0F, HUGE_VALF, NAN}) {
+      for (const float sign : {-1.0F, 1.0F}) bases.push_back(net.input(Tensor::scalar(sign * x)));
+    }
+    for (Value* x : bases) {
+      for (const double exponent : {2.0, 3.0, 4.0, 5.0, -1.0, -2.0, -3.0, 0.5, -0.5, 1.5, 1 / 2.2})
+        net.output(net.add(Binary{Binary::Pow}, {x, net.graph.scalar(exponent, x)}));
+    }
+  };
+  expect_tuned(check_against_reference(5, build, 4e-6), {"activation"});
+}
+
+// They have no tuned kernel, but run in the order in which their data lie.
+TEST(CpuElementwise, ComparisonsAndChoicesInAnyLayout) {
+  const auto build = [](Net& net) {
+    const Shape shape = random_shape(net);
+    const auto operand = [&] {
+      Shape own(shape.begin() + net.between(0, std::ssize(shape)) / 2, shape.end());
+      for (int64_t& size : own) size = net.chance(0.7) ? size : 1;
+      return net.input(net.chance(0.5) ? shape : own);
+    };
+    const Values compared{operand(), operand()};
+    Value* holds = net.add(Binary{net.one_of({Binary::Less, Binary::GreaterOrEqual})}, compared);
+    if (net.chance(0.3)) holds = net.add(Unary(Unary::Not), {holds});
+    net.output(net.add(Where{}, {holds, operand(), operand()}));
+  };
+  check_against_reference(100, build, 0);
 }
 
 TEST(CpuElementwise, BroadcastArithmetic) {
@@ -185,11 +217,15 @@ TEST(CpuResize, EveryModeUpAndDown) {
                     .rounding = net.one_of({Resize::RoundPreferFloor, Resize::Floor, Resize::Ceil}),
                     .antialias = net.chance(0.3),
                     .exclude_outside = net.chance(0.2)};
-    Shape from{net.between(1, 2), net.channels(), net.between(1, 12), net.between(1, 12)};
-    Shape to{from[0], from[1], net.between(1, 25), net.between(1, 25)};
+    Shape from{net.between(1, 2), net.channels()};
+    Shape to = from;
+    for (int64_t rank = net.one_of({1, 2, 2, 2, 3}), i = 0; i < rank; ++i) {
+      from.push_back(net.between(1, rank == 3 ? 5 : 12));
+      to.push_back(net.between(1, rank == 3 ? 9 : 25));
+    }
     if (net.chance(0.2)) {
-      std::swap(from[1], from[3]);
-      std::swap(to[1], to[3]);
+      std::swap(from[1], from.back());
+      std::swap(to[1], to.back());
     }
     Value* x = net.input(from);
     net.output(net.epilogue(net.add(op, {x, nullptr, nullptr, net.ints(to)}), 1));

@@ -38,6 +38,20 @@ Value* convolved(Net& net, Value* x, int64_t outputs, int64_t group, int64_t str
   return net.add(op, {x, weights(net, {outputs, x->type.shape()[1] / group, size, size})});
 }
 
+TEST(CpuInt8, VolumesGiveTheBitsOfTheReference) {
+  const auto build = [](Net& net) {
+    const int64_t channels = net.channels();
+    const int64_t inputs = net.between(1, 9);
+    const Window window{.strides = {net.between(1, 2), 1, 1}, .pads = Ints(6, 1)};
+    Value* x = rounded(net, net.input({net.between(1, 2), inputs, net.between(2, 5), 4, 9}));
+    x = rounded(net, net.add(Conv{window}, {x, weights(net, {channels, inputs, 3, 2, 3})}));
+    x = rounded(net, net.add(Conv{window, channels}, {x, weights(net, {channels, 1, 3, 1, 3})}));
+    net.output(
+        net.add(Pool{Pool::Max, false, {.kernel_shape = {2, 2, 2}, .pads = Ints(6, 1)}}, {x}));
+  };
+  expect_tuned(check_against_reference(20, build, 0), {"conv_int8", "depthwise_int8", "pool_int8"});
+}
+
 TEST(CpuInt8, BlocksGiveTheBitsOfTheReference) {
   const auto build = [](Net& net) {
     const int64_t channels = net.channels();

@@ -4,6 +4,7 @@
 #include "backends/cpu/isa.h"
 #include "harness.h"
 #include "ops/matmul.h"
+#include "ops/recurrent.h"
 
 namespace ferrule::test {
 namespace {
@@ -43,7 +44,10 @@ TEST(CpuMatMul, Broadcasting) {
 
 TEST(CpuMatMul, Gemm) {
   const auto build = [](Net& net) {
-    const Gemm op{.transpose_a = net.chance(0.3), .transpose_b = net.chance(0.5)};
+    const Gemm op{.alpha = net.one_of({1.0F, 1.0F, -0.5F}),
+                  .beta = net.one_of({1.0F, 1.0F, 0.0F, 3.0F}),
+                  .transpose_a = net.chance(0.3),
+                  .transpose_b = net.chance(0.5)};
     const int64_t rows = net.between(1, 20);
     const int64_t depth = net.channels();
     const int64_t columns = net.channels();
@@ -57,6 +61,54 @@ TEST(CpuMatMul, Gemm) {
   };
   expect_tuned(check_against_reference(100, build), {"matmul"});
   check_in_bf16(30, build, {"matmul"});
+}
+
+TEST(CpuMatMul, Vectors) {
+  const auto build = [](Net& net) {
+    const int64_t depth = net.channels();
+    const int64_t vectors = net.between(0, 2);
+    const Shape a = vectors != 0 ? Shape{depth} : broadcastable(net, random_batch(net), 7, depth);
+    const Shape b = vectors != 1 ? Shape{depth} : broadcastable(net, random_batch(net), depth, 5);
+    net.output(net.add(MatMul{}, {net.input(a), net.weights(b, unit_scale(depth))}));
+  };
+  expect_tuned(check_against_reference(30, build), {"matmul"});
+}
+
+TEST(CpuMatMul, Recurrent) {
+  const auto build = [](Net& net) {
+    Recurrent op{
+        .kind = net.one_of({Recurrent::Rnn, Recurrent::Gru, Recurrent::Lstm}),
+        .direction = net.one_of({Recurrent::Forward, Recurrent::Reverse, Recurrent::Bidirectional}),
+        .clip = net.chance(0.2) ? std::optional(0.7F) : std::nullopt,
+        .batch_first = net.chance(0.3)};
+    op.linear_before_reset = op.kind == Recurrent::Gru && net.chance(0.5);
+    const int64_t passes = op.directions();
+    for (int64_t i = net.chance(0.2) ? passes * op.functions() : 0; i > 0; --i)
+      op.activations.emplace_back(net.one_of({"Sigmoid", "Tanh", "Relu"}));
+    const int64_t steps = net.between(1, 7);
+    const int64_t batch = net.chance(0.05) ? 101 : net.between(1, 5);
+    const int64_t features = net.channels();
+    const int64_t size = net.channels();
+    const int64_t gates = op.gates() * size;
+    Ints lengths(batch);
+    for (int64_t& length : lengths) length = net.between(0, steps);
+    const auto state = [&](bool is_there) {
+      const Shape shape = op.batch_first ? Shape{batch, passes, size} : Shape{passes, batch, size};
+      return is_there && net.chance(0.5) ? net.input(shape, 1) : nullptr;
+    };
+    Values inputs{
+        net.input(op.batch_first ? Shape{batch, steps, features} : Shape{steps, batch, features},
+                  1),
+        net.weights({passes, gates, features}, unit_scale(features)),
+        net.weights({passes, gates, size}, unit_scale(size) / 2),
+        net.chance(0.7) ? net.weights({passes, 2 * gates}, 0.5F) : nullptr,
+        net.chance(0.4) ? net.input(int_list(lengths).cast(DType::Int32)) : nullptr,
+        state(true)};
+    if (Value* memory = state(op.kind == Recurrent::Lstm)) inputs.push_back(memory);
+    const size_t outputs = net.between(1, op.kind == Recurrent::Lstm ? 3 : 2);
+    for (Value* output : net.graph.add_node(op, inputs, outputs).outputs) net.output(output);
+  };
+  expect_tuned(check_against_reference(150, build), {"recurrent"});
 }
 
 TEST(CpuMatMul, Attention) {

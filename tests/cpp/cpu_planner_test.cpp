@@ -37,6 +37,8 @@ Value* shuffle_channels(Net& net, Value* x) {
 Value* pad(Net& net, Value* x) {
   Ints amounts(8);
   for (int64_t& amount : amounts) amount = net.one_of({0, 0, 0, 1, 2, 4});
+  const int64_t cropped = net.between(0, 7);
+  if (x->type.dims[cropped % 4].value() > 1 && net.chance(0.3)) amounts[cropped] = -1;
   const Pad op{net.one_of({Pad::Constant, Pad::Reflect, Pad::Edge, Pad::Wrap})};
   return net.add(op, {x, net.ints(amounts), net.chance(0.5) ? net.graph.scalar(3, x) : nullptr});
 }

@@ -95,6 +95,11 @@ Value* Net::epilogue(Value* x, int64_t axis) {
   };
   while (chance(0.35)) x = plus_something(x);
   if (chance(0.6)) x = activation(x);
+  while (!shape.empty() && chance(0.2)) {
+    Shape along(shape.size(), 1);
+    if (const size_t i = normalize_axis(axis, shape.size()); chance(0.7)) along[i] = shape[i];
+    x = add(Binary{one_of({Binary::Mul, Binary::Add})}, {x, graph.constant(random(along))});
+  }
   if (chance(0.25)) x = plus_something(x);
   if (shape.empty() || chance(0.7)) return x;
   Shape neighbour = shape;

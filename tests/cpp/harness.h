@@ -42,7 +42,8 @@ class Net {
 
   // Any activation that the cpu backend has a kernel for.
   Value* activation(Value* x);
-  // Some of what an epilogue can absorb: addends, an activation, and a Concat along `axis`.
+  // Some of what an epilogue can absorb: addends, an activation, scales and shifts, and a Concat
+  // along `axis`.
   Value* epilogue(Value* x, int64_t axis);
 
   void output(Value* value);

@@ -32,7 +32,7 @@ class CpuBackend final : public Backend, Target {
   std::unique_ptr<Executable> compile(Graph graph, const InputRanges&) override {
     // A plan that was split may have parted a node from the codes of its input.
     dequantize_other_constants(graph);
-    respell_idioms(graph);
+    respell_idioms(graph, resources_.kernels.lanes);
     nest_concats(graph);
     return std::make_unique<Plan>(resources_, Planner(resources_, std::move(graph)).finish());
   }

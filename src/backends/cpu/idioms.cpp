@@ -1,11 +1,12 @@
 #include "backends/cpu/idioms.h"
 
-#include <algorithm>
 #include <utility>
 
-#include "ir/node_type.h"
+#include "backends/cpu/phases.h"
 #include "ir/patch.h"
 #include "ir/pattern.h"
+#include "ops/matmul.h"
+#include "ops/quantize.h"
 #include "ops/term.h"
 
 namespace ferrule::cpu {
@@ -32,15 +33,46 @@ std::optional<Patch> sum_norm(const Node& node) {
   return patch.giving({(kind == Reduce::L2 ? total.apply(Unary::Sqrt) : total).value()});
 }
 
+// A vector is a matrix of one column, or of one row.
+std::optional<Patch> widen_vector(const Node& node) {
+  const bool is_column = node.input(1)->type.rank() == 1;
+  if (!is_single(node) ||
+      !(is_column || (node.input(0)->type.rank() == 1 && node.input(1)->type.rank() > 2)))
+    return std::nullopt;
+  Patch patch(node);
+  const Term a(patch, node.input(0));
+  const Term b(patch, node.input(1));
+  if (!is_column)
+    return patch.giving({a.unsqueeze({0}).apply(MatMul{}, {b}).squeeze({-2}).value()});
+  return patch.giving({a.apply(MatMul{}, {b.unsqueeze({1})}).squeeze({-1}).value()});
+}
+
+// The epilogue takes the factors that the product's kernel lacks.
+std::optional<Patch> unscale_gemm(const Node& node) {
+  const Gemm& op = *node.op.as<Gemm>();
+  const bool adds = node.input(2) != nullptr && op.beta != 0;
+  if (!is_single(node) || (op.alpha == 1 && (!adds || op.beta == 1)) ||
+      node.input(1)->produced_by<Dequantize>() != nullptr) {
+    return std::nullopt;
+  }
+  Patch patch(node);
+  const Gemm plain{.transpose_a = op.transpose_a, .transpose_b = op.transpose_b};
+  const Term y = Term(patch, patch.add(plain, {node.input(0), node.input(1)})) * op.alpha;
+  return patch.giving({(adds ? y + Term(patch, node.input(2)) * op.beta : y).value()});
+}
+
 }  // namespace
 
-void respell_idioms(Graph& graph) {
-  const auto is_untuned = [](const Node& node) {
-    return is_one_of(node, {"Softplus", "ReduceL1", "ReduceL2", "ReduceSumSquare"});
+void respell_idioms(Graph& graph, int64_t lanes) {
+  const auto with_lanes = [lanes](auto rule) {
+    return [=](const Node& node) { return rule(node, lanes); };
   };
-  if (std::ranges::none_of(graph.nodes(), is_untuned)) return;
   apply_rules(graph, {{"fuse_mish", {"Mul"}, fuse_mish},
-                      {"sum_norm", {"ReduceL1", "ReduceL2", "ReduceSumSquare"}, sum_norm}});
+                      {"sum_norm", {"ReduceL1", "ReduceL2", "ReduceSumSquare"}, sum_norm},
+                      {"widen_vector", {"MatMul"}, widen_vector},
+                      {"unscale_gemm", {"Gemm"}, unscale_gemm},
+                      {"transpose_by_phases", {"ConvTranspose"}, with_lanes(transpose_by_phases)},
+                      {"convolve_by_phases", {"Conv"}, with_lanes(convolve_by_phases)}});
 }
 
 }  // namespace ferrule::cpu

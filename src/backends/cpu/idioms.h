@@ -4,7 +4,8 @@
 
 namespace ferrule::cpu {
 
-// Respells what would run on reference kernels in terms of tuned ones.
-void respell_idioms(Graph& graph);
+// Respells what would run on reference kernels, or leave most of a vector's `lanes` idle. The
+// shapes are fixed.
+void respell_idioms(Graph& graph, int64_t lanes);
 
 }  // namespace ferrule::cpu

@@ -33,7 +33,7 @@ bool is_on_grid(const Value* value) {
 
 // The axis of a node's weights along which its output channels lie.
 std::optional<size_t> channel_axis(const Node& node, size_t rank) {
-  if (node.op.as<Conv>() != nullptr && (rank == 3 || rank == 4)) return 0;
+  if (node.op.as<Conv>() != nullptr && rank >= 3 && rank <= 5) return 0;
   if (node.op.as<MatMul>() != nullptr && rank == 2) return 1;
   const auto* gemm = node.op.as<Gemm>();
   if (gemm == nullptr || (node.input(2) != nullptr && gemm->beta != 1)) return std::nullopt;

@@ -120,7 +120,8 @@ void transpose(Strided x, Strided y, int64_t rows, int64_t columns) {
 
 void copy(Strided x, Strided y, int64_t rows, int64_t columns) {
   if (interleave_planes(x, y, rows, columns)) return;
-  if (y.column_stride != 1) return copy_singly(x, y, rows, columns);
+  if (y.column_stride != 1 || (columns < 3 && rows > columns))
+    return copy_singly(x, y, rows, columns);
   if (x.column_stride != 1 && x.column_stride != 0) {
     return x.row_stride == 1 ? transpose(x, y, rows, columns) : copy_singly(x, y, rows, columns);
   }

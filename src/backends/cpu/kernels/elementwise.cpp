@@ -64,6 +64,30 @@ FERRULE_INLINE Vec tanh_gelu(Vec x) {
   return gated(x, x * polynomial(x * x, kSlope * 0.044715F, kSlope));
 }
 
+// The usual exponents are multiplied out, and round as their formulas do.
+void raise(const Mapping& m, float exponent) {
+  if (exponent == 2) return map(m, [](Vec v) FERRULE_LAMBDA { return v * v; });
+  if (exponent == 3) return map(m, [](Vec v) FERRULE_LAMBDA { return v * v * v; });
+  if (exponent == -1)
+    return activate({Activation::Reciprocal}, m.x, m.after, m.y, m.rows, m.columns);
+  const bool is_whole = __builtin_floorf(exponent) == exponent;
+  const bool is_odd = is_whole && __builtin_floorf(exponent / 2) != exponent / 2;
+  const Vec sign = splat(is_odd ? -0.0F : 0.0F);
+  // Only these bases can have no real power.
+  const Vec lowest = splat(is_whole ? 0 : -__builtin_inff());
+  const auto of_size = [&](auto function) FERRULE_LAMBDA {
+    map(m, [=](Vec v) FERRULE_LAMBDA {
+      return hn::IfThenElse(hn::And(hn::Lt(v, splat(0)), hn::Gt(v, lowest)),
+                            splat(__builtin_nanf("")),
+                            hn::Or(function(hn::Abs(v)), hn::And(v, sign)));
+    });
+  };
+  if (exponent == 0.5F) return of_size([](Vec v) FERRULE_LAMBDA { return hn::Sqrt(v); });
+  if (exponent == -0.5F)
+    return of_size([](Vec v) FERRULE_LAMBDA { return splat(1) / hn::Sqrt(v); });
+  of_size([=](Vec v) FERRULE_LAMBDA { return exp(log(v) * splat(exponent)); });
+}
+
 }  // namespace
 
 void activate(const Activation& activation, Rows x, Rows after, Rows y, int64_t rows,
@@ -88,13 +112,35 @@ void activate(const Activation& activation, Rows x, Rows after, Rows y, int64_t 
     FERRULE_CASE(TanhGelu, tanh_gelu(v));
     FERRULE_CASE(Abs, hn::Abs(v));
     FERRULE_CASE(Neg, hn::Neg(v));
-    FERRULE_CASE(Square, hn::Mul(v, v));
+    FERRULE_CASE(Selu, splat(b) * where_negative(v, splat(a) * expm1(at_most(v, splat(0)))));
+    FERRULE_CASE(Softplus, softplus(v));
+    FERRULE_CASE(Softsign, v / (splat(1) + hn::Abs(v)));
     FERRULE_CASE(Sqrt, hn::Sqrt(v));
     FERRULE_CASE(Reciprocal, splat(1) / v);
     FERRULE_CASE(Exp, exp(v));
+    FERRULE_CASE(Log, log(v));
     FERRULE_CASE(Erf, erf(v));
+    FERRULE_CASE(Sin, sine<0>(v));
+    FERRULE_CASE(Cos, sine<1>(v));
+    FERRULE_CASE(Floor, hn::Floor(v));
+    FERRULE_CASE(Ceil, hn::Ceil(v));
+    FERRULE_CASE(Round, hn::Round(v));
+    case Activation::Power:
+      return raise({x, after, y, rows, columns}, a);
   }
 #undef FERRULE_CASE
+}
+
+void conclude(const Epilogue& epilogue, Rows y, int64_t rows, int64_t columns) {
+  Activation pending =
+      epilogue.activation.kind > Activation::Clamp ? epilogue.activation : Activation{};
+  if (const Rows affine = epilogue.affine; affine.data != nullptr) {
+    if (pending.kind != Activation::None) activate(pending, y, {}, y, rows, columns);
+    pending = {};
+    scale(y, nullptr, affine.data, affine.data + affine.pitch, y, rows, columns);
+  }
+  if (pending.kind != Activation::None || epilogue.after.data != nullptr)
+    activate(pending, y, epilogue.after, y, rows, columns);
 }
 
 void combine(Arithmetic arithmetic, Strided a, Strided b, Rows y, int64_t rows, int64_t columns) {

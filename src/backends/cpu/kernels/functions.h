@@ -1,5 +1,5 @@
 // Transcendental functions on vectors, good to a few units in float32's last place. The polynomials
-// are minimax fits.
+// are minimax fits, or series where their coefficients are fractions.
 #pragma once
 
 #include "backends/cpu/kernels/simd.h"
@@ -83,6 +83,70 @@ FERRULE_INLINE Vec exp2(Vec t) {
   return exp2_of_fraction(bounded - (exponent - bias)) *
          hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, exponent)));
 #endif
+}
+
+// log((1 + s) / (1 - s)), for s within 1/3 of zero.
+FERRULE_INLINE Vec log_of_ratio(Vec s) {
+  const Vec z = s * s;
+  const Vec rest = polynomial(z, 2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3);
+  return hn::MulAdd(s * z, rest, s + s);
+}
+
+FERRULE_INLINE Vec log(Vec x) {
+  const hn::RebindToSigned<Tag> words;
+  const auto is_tiny = hn::Lt(x, splat(0x1p-126F));
+  // x = m * 2^n, with m within a factor of the root of 2 of 1.
+  const auto least = hn::BitCast(words, splat(0.707106781F));
+  const auto bits =
+      hn::BitCast(words, hn::Abs(hn::IfThenElse(is_tiny, x * splat(0x1p23F), x))) - least;
+  const Vec n =
+      hn::ConvertTo(kTag, hn::ShiftRight<23>(bits)) - hn::IfThenElseZero(is_tiny, splat(23));
+  const Vec m = hn::BitCast(kTag, hn::And(bits, hn::Set(words, 0x7fffff)) + least);
+  const Vec rest =
+      hn::MulAdd(n, splat(-2.12194440e-4F), log_of_ratio((m - splat(1)) / (m + splat(1))));
+  const Vec finite = hn::MulAdd(n, splat(0.693359375F), rest);
+  const Vec infinity = splat(__builtin_inff());
+  const Vec outside =
+      hn::IfThenElse(hn::Eq(x, splat(0)), hn::Neg(infinity), splat(__builtin_nanf("")));
+  return hn::IfThenElse(hn::Gt(x, splat(0)), hn::IfThenElse(hn::Lt(x, infinity), finite, x),
+                        outside);
+}
+
+FERRULE_INLINE Vec softplus(Vec x) {
+  const Vec e = exp(hn::Neg(hn::Abs(x)));
+  return at_least(x, splat(0)) + log_of_ratio(e / (e + splat(2)));
+}
+
+// sin(x), or with one more quarter of a turn, cos(x).
+template <int kQuarters>
+FERRULE_INLINE Vec sine(Vec x) {
+  const hn::RebindToSigned<Tag> words;
+  const Vec rounder = splat(0x1.8p23F);
+  const Vec rounded = hn::MulAdd(x, splat(0.636619772F), rounder);
+  const Vec n = rounded - rounder;
+  // A quarter turn in three parts, the first two so short that their products are exact.
+  Vec r = hn::MulAdd(n, splat(-1.5703125F), x);
+  r = hn::MulAdd(n, splat(-7.54978995e-8F), hn::MulAdd(n, splat(-0x1.fb4p-12F), r));
+  const Vec z = r * r;
+  const Vec odd =
+      hn::MulAdd(r * z, polynomial(z, 1.0F / 362880, -1.0F / 5040, 1.0F / 120, -1.0F / 6), r);
+  const Vec even =
+      polynomial(z, -1.0F / 3628800, 1.0F / 40320, -1.0F / 720, 1.0F / 24, -0.5F, 1.0F);
+  const auto quarter = hn::BitCast(words, rounded) + hn::Set(words, kQuarters);
+  const Vec sign = hn::BitCast(kTag, hn::ShiftLeft<30>(hn::And(quarter, hn::Set(words, 2))));
+  const auto is_turned = hn::RebindMask(kTag, hn::TestBit(quarter, hn::Set(words, 1)));
+  const Vec near = hn::Xor(hn::IfThenElse(is_turned, even, odd), sign);
+  constexpr float kFarthest = 8192;
+  if (hn::AllFalse(kTag, hn::Gt(hn::Abs(x), splat(kFarthest)))) return near;
+  float angles[kLanes];
+  float results[kLanes];
+  store(x, angles);
+  store(near, results);
+  for (int i = 0; i < kLanes; ++i) {
+    if (__builtin_fabsf(angles[i]) > kFarthest)
+      results[i] = kQuarters == 0 ? __builtin_sinf(angles[i]) : __builtin_cosf(angles[i]);
+  }
+  return load(results);
 }
 
 // x * sigmoid(t)

@@ -39,25 +39,29 @@ struct Activation {
   enum Kind : uint8_t {
     // clang-format off
     None, Clamp, LeakyRelu, Elu, Sigmoid, HardSigmoid, HardSwish, Swish, Mish, Tanh, Gelu, TanhGelu,
-    Abs, Neg, Square, Sqrt, Reciprocal, Exp, Erf,
+    Selu, Softplus, Softsign, Abs, Neg, Power, Sqrt, Reciprocal, Exp, Log, Erf, Sin, Cos,
+    Floor, Ceil, Round,
     // clang-format on
   };
   Kind kind = None;
-  // Clamp's bounds, or the operator's alpha and beta.
+  // Clamp's bounds, Power's exponent, which is finite and not 0, or the operator's alpha and beta.
   float a = 0;
   float b = 0;
 };
 
-// y = activation(sums + bias + before) + after. Each term is optional; `before` may be y itself.
+// y = activation(sums + bias + before) * factor + offset + after. Each term is optional, but the
+// factor and the offset come together. `before` may be y itself.
 struct Epilogue {
   const float* bias = nullptr;
   Rows before{};
   Activation activation{};
   Rows after{};
+  // The factors by column, and then the offsets.
+  Rows affine{};
 
   [[gnu::always_inline]] Epilogue from(int64_t row, int64_t column) const {
     return {bias != nullptr ? bias + column : nullptr, before.from(row, column), activation,
-            after.from(row, column)};
+            after.from(row, column), affine.from(0, column)};
   }
 };
 
@@ -134,11 +138,12 @@ struct WinogradTile {
   int64_t channels = 0;
 };
 
-// Where a tile's outputs go: pixel (i, j) is row i * image_width + j of y and of the epilogue.
+// Where a tile's outputs go: pixel (i, j) is row i * down + j * across of y and of the epilogue.
 struct TileTarget {
   Rows y{};
   Epilogue epilogue{};
-  int64_t image_width = 0;
+  int64_t down = 0;
+  int64_t across = 0;
   // Less than the tile's size at the image's edge.
   int64_t height = 0;
   int64_t width = 0;
@@ -183,6 +188,8 @@ using WinogradWeights = void(Rows taps, const WinogradTile&);
 using WinogradOutput = void(const WinogradTile&, const TileTarget&);
 // y = activation(x) + after; x may be y.
 using Activate = void(const Activation&, Rows x, Rows after, Rows y, int64_t rows, int64_t columns);
+// The second half of an epilogue, in place: all that follows a clamp.
+using Conclude = void(const Epilogue&, Rows y, int64_t rows, int64_t columns);
 // An operand's column stride is 1, or 0 for a broadcast.
 using Combine = void(Arithmetic, Strided a, Strided b, Rows y, int64_t rows, int64_t columns);
 // y = (x - centre) * factor + offset, with one number of each for a column; centre is optional.
@@ -236,6 +243,7 @@ struct Kernels {
   kernel::WinogradWeights* winograd_weights;
   kernel::WinogradOutput* winograd_output;
   kernel::Activate* activate;
+  kernel::Conclude* conclude;
   kernel::Combine* combine;
   kernel::Scale* scale;
   kernel::Copy* copy;

@@ -39,6 +39,7 @@ kernel::WinogradInput winograd_input;
 kernel::WinogradWeights winograd_weights;
 kernel::WinogradOutput winograd_output;
 kernel::Activate activate;
+kernel::Conclude conclude;
 kernel::Combine combine;
 kernel::Scale scale;
 kernel::Copy copy;
@@ -122,13 +123,14 @@ FERRULE_INLINE Vec lesser_of(Vec a, Vec b) {
   return hn::IfThenElse(hn::Eq(b, b), at_most(a, b), b);
 }
 
-// An epilogue has two halves. Bias, `before` and a clamp are applied in registers. Any other
-// activation, and `after`, follow in one pass while the block is still in L1: they take longer than
-// their loads and stores anyway, and inlined they would multiply every kernel's code.
+// An epilogue has two halves. Bias, `before` and a clamp are applied in registers. The rest follows
+// while the block is still in L1: most activations take longer than their loads and stores anyway,
+// and inlined they would multiply every kernel's code.
 FERRULE_INLINE void finish(const Epilogue& epilogue, Rows y, int64_t rows, int64_t columns) {
-  const bool pending = epilogue.activation.kind > Activation::Clamp;
-  if (!pending && epilogue.after.data == nullptr) return;
-  activate(pending ? epilogue.activation : Activation{}, y, epilogue.after, y, rows, columns);
+  if (epilogue.activation.kind > Activation::Clamp || epilogue.after.data != nullptr ||
+      epilogue.affine.data != nullptr) {
+    conclude(epilogue, y, rows, columns);
+  }
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA

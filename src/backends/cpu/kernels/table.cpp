@@ -14,6 +14,7 @@ constexpr Kernels table(const char* name, kernel::IntegerProduct* integer_produc
       .winograd_weights = winograd_weights,
       .winograd_output = winograd_output,
       .activate = activate,
+      .conclude = conclude,
       .combine = combine,
       .scale = scale,
       .copy = copy,

@@ -118,12 +118,14 @@ void to_pixels(Rows points, int64_t channels,
         [&](int i) FERRULE_LAMBDA { return load(points.data + i * points.pitch + c); },
         [&](int i, int j, Vec sum) FERRULE_LAMBDA {
           if (i >= target.height || j >= target.width) return;
-          write(sum + bias, i * target.image_width + j, c, part);
+          write(sum + bias, i * target.down + j * target.across, c, part);
         });
   });
   for (int64_t i = 0; i < target.height; ++i) {
-    const int64_t pixel = i * target.image_width;
-    finish(epilogue.from(pixel, 0), target.y.from(pixel, 0), target.width, channels);
+    Epilogue line = epilogue.from(i * target.down, 0);
+    line.after.pitch *= target.across;
+    finish(line, {target.y.from(i * target.down, 0).data, target.y.pitch * target.across},
+           target.width, channels);
   }
 }
 

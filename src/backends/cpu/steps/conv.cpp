@@ -25,9 +25,14 @@ const Node* extend_chain(const Planner& planner, const Value* result,
   const Node* next = sole_conv(result);
   if (next == nullptr) return nullptr;
   const Convolution& last = chain.back();
-  chain.push_back(Convolution::of(
-      planner, *next,
-      {{}, last.x.count, last.outputs, 0, last.window.across.output * last.outputs, last.outputs}));
+  chain.push_back(Convolution::of(planner, *next,
+                                  {{},
+                                   last.x.count,
+                                   last.outputs,
+                                   0,
+                                   0,
+                                   last.window.across.output * last.outputs,
+                                   last.outputs}));
   if (winograd_tile_size(chain.back()) == 0 && is_worth_chaining(chain, planner.threads()))
     return next;
   chain.pop_back();
@@ -81,7 +86,7 @@ const Node* pointwise_user(const Value* result) {
   const Node* node = sole_conv(result);
   if (node == nullptr || result->type.dims[1] == 1) return nullptr;
   const Conv& op = *node->op.as<Conv>();
-  const Window2d window(op.axes(result->type.shape(), node->input(1)->type.shape()));
+  const ImageWindow window(op.axes(result->type.shape(), node->input(1)->type.shape()));
   return op.group == 1 && window.is_pointwise() ? node : nullptr;
 }
 
@@ -96,7 +101,7 @@ void plan_with_prologue(Planner& planner, const Node& node, const Value* x,
 Convolution Convolution::of(const Planner& planner, const Node& node, const Image& x) {
   const Conv& op = *node.op.as<Conv>();
   const Shape filters = node.input(1)->type.shape();
-  return {x, Window2d(op.axes(node.input(0)->type.shape(), filters)), op.group, filters[0],
+  return {x, ImageWindow(op.axes(node.input(0)->type.shape(), filters)), op.group, filters[0],
           planner.numbers_of(node)};
 }
 
@@ -108,10 +113,17 @@ std::optional<View> bias_of(Planner& planner, const Node& node) {
   return bias.with(bias.layout.split_into(by_channel));
 }
 
-FilterStrides::FilterStrides(const Ints& strides)
-    : output(strides[0]),
-      input(strides[1]),
-      down(strides.size() == 4 ? strides[2] : 0),
-      across(strides.back()) {}
+FilterStrides::FilterStrides(const Ints& strides) : output(strides[0]), input(strides[1]) {
+  const Ints spatial(strides.begin() + 2, strides.end());
+  deep = spatial_axis(spatial, 0, {});
+  down = spatial_axis(spatial, 1, {});
+  across = strides.back();
+}
+
+int64_t FilterStrides::offset_of(const ImageWindow& window, int64_t tap) const {
+  const int64_t row = tap / window.across.kernel;
+  return row / window.down.kernel * deep + row % window.down.kernel * down +
+         tap % window.across.kernel * across;
+}
 
 }  // namespace ferrule::cpu

@@ -27,7 +27,7 @@ struct Convolution {
   static Convolution of(const Planner& planner, const Node& node, const Image& x);
 
   Image x;
-  Window2d window;
+  ImageWindow window;
   int64_t groups;
   int64_t outputs;
   Numbers numbers = Numbers::Float32;
@@ -40,20 +40,23 @@ struct Convolution {
     const int64_t width = outputs / groups;
     return groups > 1 && x.channels <= outputs && width < lanes && lanes % width == 0;
   }
-  int64_t pixels() const { return x.count * window.down.output * window.across.output; }
+  int64_t slices() const { return x.count * window.deep.output; }
+  int64_t pixels() const { return slices() * window.down.output * window.across.output; }
   int64_t weight_count() const { return outputs * (x.channels / groups) * window.taps(); }
   double flops() const {
     return 2 * static_cast<double>(pixels()) * static_cast<double>(weight_count());
   }
 };
 
-// The strides of weights [M, C, kh, kw] or [M, C, kw], at the source that Planner::packed passes.
+// The strides of weights [M, C, ...], at the source that Planner::packed passes.
 struct FilterStrides {
   explicit FilterStrides(const Ints& strides);
   FilterStrides(Planner& planner, const Value* weights)
       : FilterStrides(planner.layout_of(weights).strides) {}
 
-  int64_t output, input, down, across;
+  int64_t offset_of(const ImageWindow& window, int64_t tap) const;
+
+  int64_t output, input, deep, down, across;
 };
 
 // The bias that is input 2, if there is one, shaped to broadcast over the result.

@@ -102,8 +102,12 @@ class Chain {
     const Stage& stage = stages_[index];
     const Image& x = stage.conv->conv().x;
     if (index == 0) return x.in(band.frame);
-    return {reinterpret_cast<float*>(band.workspace.scratch + rings_start_) + stage.ring_start, 0,
-            x.row_stride, x.pitch, stage.ring_lines};
+    return {reinterpret_cast<float*>(band.workspace.scratch + rings_start_) + stage.ring_start,
+            0,
+            0,
+            x.row_stride,
+            x.pitch,
+            stage.ring_lines};
   }
 
   // Sees to it that these lines of a stage's result are there.
@@ -119,7 +123,7 @@ class Chain {
       if (index + 1 < stages_.size()) {
         const Pixels ring = input_of(band, index + 1);
         count = std::min(count, ring.period - line % ring.period);
-        y = {ring.row(0, line), ring.pitch};
+        y = {ring.row({0, 0, line}), ring.pitch};
       } else {
         y = band.frame.rows(conv.destination.y)
                 .from((first_line + line) * conv.window.across.output, 0);
@@ -149,7 +153,9 @@ bool is_worth_chaining(const std::vector<Convolution>& convs, int threads) {
   for (const Convolution& conv : convs) weights += conv.weight_count();
   const Convolution& last = convs.back();
   const int64_t passed = last.x.count * last.window.down.input * last.x.row_stride;
-  return convs.size() <= kMostStages && weights <= kMostWeights &&
+  const auto is_flat = [](const Convolution& conv) { return conv.window.is_flat(); };
+  return std::ranges::all_of(convs, is_flat) && convs.size() <= kMostStages &&
+         weights <= kMostWeights &&
          passed / threads >= (threads == 1 ? kLargeFloats : kLargeSharedFloats) &&
          last.window.down.extent() * 2 <= last.window.down.input &&
          overhead(convs, fewest_bands(last, threads), threads) < 1.12;

@@ -17,9 +17,9 @@ Planner::Pack packing(const Kernels& kernels, const Convolution& conv, FilterStr
     const int64_t lanes = kernels.lanes;
     float* next = packed + vector * group * window.taps() * lanes;
     for (int64_t member = 0; member < group; ++member) {
-      for (int64_t i = 0; i < window.down.kernel; ++i, next += window.across.kernel * lanes) {
-        float* row =
-            source + vector * lanes * strides.output + member * strides.input + i * strides.down;
+      for (int64_t i = 0; i < window.rows(); ++i, next += window.across.kernel * lanes) {
+        float* row = source + vector * lanes * strides.output + member * strides.input +
+                     strides.offset_of(window, i * window.across.kernel);
         kernels.copy({row, strides.across, strides.output}, {next, lanes, 1}, window.across.kernel,
                      std::min(lanes, channels - vector * lanes));
       }
@@ -28,7 +28,7 @@ Planner::Pack packing(const Kernels& kernels, const Convolution& conv, FilterStr
 }
 
 size_t row_table_bytes(const Convolution& conv) {
-  return kLinesTogether * conv.window.down.kernel * sizeof(void*);
+  return kLinesTogether * conv.window.rows() * sizeof(void*);
 }
 
 Pieces line_pieces(const Convolution& conv) {
@@ -38,27 +38,26 @@ Pieces line_pieces(const Convolution& conv) {
 }
 
 // What the kernel reads for the first of these lines, and for the second if it is of the same
-// image. The table of input rows goes into `scratch`.
+// slice. The table of input rows goes into `scratch`.
 template <class T>
 DepthwiseLines<T> first_lines(const Convolution& conv, const PixelsOf<T>& x, const float* packed,
                               Span lines, std::byte* scratch) {
   const WindowAxis& down = conv.window.down;
   const WindowAxis& across = conv.window.across;
-  const int64_t image = lines.begin / down.output;
-  const int64_t first = lines.begin % down.output;
-  const int64_t count = std::min({kLinesTogether, lines.size(), down.output - first});
+  Line line = conv.window.line(lines.begin);
+  const int64_t count = std::min({kLinesTogether, lines.size(), down.output - line.y});
   auto* rows = reinterpret_cast<const T**>(scratch);
-  for (int64_t line = 0; line < count; ++line) {
-    for (int64_t i = 0; i < down.kernel; ++i) {
-      const int64_t y = down.position(first + line, i);
-      rows[line * down.kernel + i] = y >= 0 && y < down.input ? x.row(image, y) : nullptr;
+  for (const T** next = rows; next < rows + count * conv.window.rows(); ++line.y) {
+    for (int64_t h = 0; h < conv.window.deep.kernel; ++h) {
+      for (int64_t i = 0; i < down.kernel; ++i) *next++ = conv.window.row_under(x, line, h, i);
     }
   }
   return {
       .rows = rows,
       .lines = count,
-      .kernel_rows = down.kernel,
-      .is_isotropic = down.stride == across.stride && down.dilation == across.dilation,
+      .kernel_rows = conv.window.rows(),
+      .is_isotropic = conv.window.deep.kernel == 1 && down.stride == across.stride &&
+                      down.dilation == across.dilation,
       .pitch = x.pitch,
       .input_width = across.input,
       .output_width = across.output,
@@ -90,7 +89,7 @@ class DepthwiseConv final : public LineConv {
 
   void run(const Frame& frame) const override {
     const int64_t width = conv().window.across.output;
-    const int64_t input = conv().x.count * conv().window.down.input * conv().x.row_stride;
+    const int64_t input = conv().slices() * conv().window.down.input * conv().x.row_stride;
     const bool streams = input + conv().pixels() * conv().outputs > kCachedFloats;
     for_each_piece(frame, line_pieces(conv()), [&](Span span, int thread) {
       convolve(frame, conv().x.in(frame), span,

@@ -18,13 +18,12 @@ class DirectConv final : public LineConv {
                  conv.outputs / conv.groups, conv.groups, conv.numbers),
         tiling_(product_, conv.pixels(), planner.threads()),
         zeros_(planner.zeros(indirection_.depth() * conv.groups)) {
-    // The packed rows run through the kernel's rows, then its columns, then the channels.
+    // The packed rows run through the kernel's taps, and then the channels.
     const auto pack =
         [product = product_, window = conv.window, depth = conv.x.channels / conv.groups,
          strides = FilterStrides(planner, weights)](float* source, float* packed, int64_t panel) {
           for (int64_t tap = 0; tap < window.taps(); ++tap) {
-            float* first = source + tap / window.across.kernel * strides.down +
-                           tap % window.across.kernel * strides.across;
+            float* first = source + strides.offset_of(window, tap);
             product.pack({first, strides.input, strides.output}, tap * depth, depth, panel, packed);
           }
         };
@@ -75,9 +74,7 @@ class DirectConv final : public LineConv {
   // Of a pointwise convolution, as far as that pixel's line goes.
   Rows pixels_from(const Pixels& x, int64_t pixel) const {
     const int64_t width = conv().window.across.output;
-    const int64_t height = conv().window.down.output;
-    return Rows{x.row(pixel / width / height, pixel / width % height), x.pitch}.from(pixel % width,
-                                                                                     0);
+    return Rows{x.row(conv().window.line(pixel / width)), x.pitch}.from(pixel % width, 0);
   }
 
   // A few pixels of one line at a time, which are in L1 still for the activation.
@@ -86,7 +83,7 @@ class DirectConv final : public LineConv {
     const Prologue& prologue = *conv().prologue;
     const int64_t channels = conv().x.channels;
     const int64_t width = conv().window.across.output;
-    const int64_t area = width * conv().window.down.output;
+    const int64_t area = conv().pixels() / conv().x.count;
     const Rows scaled{reinterpret_cast<float*>(scratch + table_bytes()), scaled_pitch()};
     for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
       const int64_t count = std::min(

@@ -55,7 +55,6 @@ class IntegerProduct {
   Ints places(const IntegerConv& integer) const {
     const FilterStrides& strides = integer.strides;
     const int64_t channels = x_.channels / integer.conv.groups;
-    const int64_t width = integer.conv.window.across.kernel;
     const int64_t depth = indirection_.depth();
     Ints places;
     for (int64_t tap = 0; tap < indirection_.taps(); ++tap) {
@@ -65,8 +64,8 @@ class IntegerProduct {
         const int64_t pixel = (tap * depth + k) / channels;
         places.push_back(k < word * kWordCodes || k >= depth
                              ? -1
-                             : k % channels * strides.input + pixel / width * strides.down +
-                                   pixel % width * strides.across);
+                             : k % channels * strides.input +
+                                   strides.offset_of(integer.conv.window, pixel));
       }
     }
     return places;
@@ -185,11 +184,13 @@ bool plan_integer_matmul(Planner& planner, const Node& node) {
   const int64_t depth = a.shape().back();
   const WindowAxis line{a.layout.size() / depth, a.layout.size() / depth};
   const Ints strides = Layout::row_major(weights->codes.shape()).strides;
-  const IntegerConv integer{
-      {{rows.start, 1, depth, 0, 0, rows.pitch}, Window2d({line}), 1, std::ssize(weights->scales)},
-      x.grid->zero,
-      *weights,
-      FilterStrides({strides[weights->axis], strides[1 - weights->axis], 0})};
+  const IntegerConv integer{{{rows.start, 1, depth, 0, 0, 0, rows.pitch},
+                             ImageWindow({line}),
+                             1,
+                             std::ssize(weights->scales)},
+                            x.grid->zero,
+                            *weights,
+                            FilterStrides({strides[weights->axis], strides[1 - weights->axis], 0})};
   const double alpha = gemm != nullptr ? gemm->alpha : 1;
   add_integer_product(planner, "matmul_int8", integer,
                       {planner, node, order, units_of(*weights, alpha * x.grid->scale)});

@@ -18,7 +18,7 @@ int64_t source_of(const WindowAxis& axis, int64_t at, int64_t tap) {
 }
 
 // Returns [input pixel][group][tap][output of the group].
-Matrix add_contributions(Planner& planner, const Node& node, const Window2d& window,
+Matrix add_contributions(Planner& planner, const Node& node, const ImageWindow& window,
                          int64_t groups) {
   const View x = planner.view(node.input(0));
   const Matrix pixels = planner.matrix(x, channels_last(x.layout.rank()));
@@ -37,8 +37,7 @@ Matrix add_contributions(Planner& planner, const Node& node, const Window2d& win
       const int64_t tap = column / outputs % window.taps();
       const int64_t end = std::min(columns.end, round_up(column + 1, outputs));
       float* from = source + column / outputs / window.taps() * depth * strides.output +
-                    column % outputs * strides.input + tap / window.across.kernel * strides.down +
-                    tap % window.across.kernel * strides.across;
+                    column % outputs * strides.input + strides.offset_of(window, tap);
       product.pack_block({from, strides.output, strides.input}, {0, depth}, {column, end}, panel,
                          packed);
       column = end;
@@ -68,7 +67,7 @@ Matrix add_contributions(Planner& planner, const Node& node, const Window2d& win
 }
 
 struct Scatter {
-  Window2d window;
+  ImageWindow window;
   int64_t images, groups, outputs;
   Matrix contributions;
   Destination destination;
@@ -77,7 +76,8 @@ struct Scatter {
     const int64_t width = window.across.input;
     const int64_t channels = groups * outputs;
     for_each_piece(
-        frame, Pieces::of_rows(images * window.down.input, width * channels), [&](Span lines, int) {
+        frame, Pieces::of_rows(images * window.deep.input * window.down.input, width * channels),
+        [&](Span lines, int) {
           for (int64_t line = lines.begin; line < lines.end; ++line) {
             const Rows y = frame.rows(destination.y).from(line * width, 0);
             const Epilogue epilogue = destination.epilogue(frame).from(line * width, 0);
@@ -92,8 +92,10 @@ struct Scatter {
             } else {
               frame.kernels.copy(bias, sums, width, channels);
             }
-            for (int64_t i = 0; i < window.down.kernel; ++i) add_kernel_row(frame, line, i, y);
-            frame.kernels.activate(epilogue.activation, y, epilogue.after, y, width, channels);
+            for (int64_t i = 0; i < window.rows(); ++i) add_kernel_row(frame, line, i, y);
+            if (epilogue.activation.kind == Activation::Clamp)
+              frame.kernels.activate(epilogue.activation, y, {}, y, width, channels);
+            frame.kernels.conclude(epilogue, y, width, channels);
           }
         });
   }
@@ -101,11 +103,15 @@ struct Scatter {
   // For one tap, a row of inputs lands on evenly spaced outputs.
   void add_kernel_row(const Frame& frame, int64_t line, int64_t i, Rows y) const {
     const WindowAxis& across = window.across;
-    const int64_t row = source_of(window.down, line % window.down.input, i);
-    if (row < 0) return;
+    const WindowAxis& deep = window.deep;
+    const WindowAxis& down = window.down;
+    const int64_t slice = source_of(deep, line / down.input % deep.input, i / down.kernel);
+    const int64_t row = source_of(down, line % down.input, i % down.kernel);
+    if (slice < 0 || row < 0) return;
+    const int64_t image = line / down.input / deep.input;
     const Rows from =
         frame.rows(contributions)
-            .from((line / window.down.input * window.down.output + row) * across.output, 0);
+            .from(((image * deep.output + slice) * down.output + row) * across.output, 0);
     for (int64_t j = 0; j < across.kernel; ++j) {
       const int64_t first = std::max<int64_t>(0, ceil_div(-across.position(0, j), across.stride));
       const int64_t last =
@@ -127,7 +133,7 @@ bool plan_conv_transpose(Planner& planner, const Node& node) {
   const ConvTranspose& op = *node.op.as<ConvTranspose>();
   const Shape x = node.input(0)->type.shape();
   const Shape filters = node.input(1)->type.shape();
-  const Window2d window(op.axes(x, filters));
+  const ImageWindow window(op.axes(x, filters));
   const Destination destination =
       plan_destination(planner, node, channels_last(x.size()), bias_of(planner, node));
   const Matrix contributions = add_contributions(planner, node, window, op.group);

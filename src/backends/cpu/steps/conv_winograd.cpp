@@ -1,5 +1,6 @@
 // 3x3 convolution with fewer multiplications. A task takes a block of tiles from the input to the
-// output, so that the transformed values never leave L2.
+// output, so that the transformed values never leave L2. Over a volume each slice under the window
+// is transformed, and is a tap of the product.
 #include "backends/cpu/steps/conv.h"
 #include "backends/cpu/steps/product.h"
 #include "core/text.h"
@@ -9,9 +10,25 @@ namespace {
 
 constexpr int64_t points_of(int64_t size) { return (size + 2) * (size + 2); }
 
+// A dilated window sees only every so many pixels, and so does a tile: as many tiles interleave.
+int64_t tiles_along(const WindowAxis& axis, int64_t size) {
+  const int64_t span = size * axis.dilation;
+  return axis.output / span * axis.dilation + std::min(axis.output % span, axis.dilation);
+}
+
+int64_t first_output(const WindowAxis& axis, int64_t size, int64_t tile) {
+  return tile / axis.dilation * size * axis.dilation + tile % axis.dilation;
+}
+
 int64_t tile_count(const Convolution& conv, int64_t size) {
-  return conv.x.count * ceil_div(conv.window.down.output, size) *
-         ceil_div(conv.window.across.output, size);
+  return conv.slices() * tiles_along(conv.window.down, size) *
+         tiles_along(conv.window.across, size);
+}
+
+// How many of its three taps an output needs. A widely dilated window is mostly padding.
+double taps_along(const WindowAxis& axis) {
+  const int64_t padded = std::min(axis.dilation - 1, axis.output);
+  return 3 - 2 * static_cast<double>(padded) / static_cast<double>(axis.output);
 }
 
 // In the time of one vector multiply-add, for one vector of outputs from one input channel.
@@ -21,9 +38,9 @@ double winograd_cost(const Convolution& conv, int64_t size) {
   constexpr double kTransform = 6;
   const auto tiles = static_cast<double>(tile_count(conv, size));
   const double fetch = 16 * sizeof(float) / kBytesStreamed;
-  const auto groups = static_cast<double>(conv.groups);
-  const double sides =
-      groups / static_cast<double>(conv.x.channels) + groups / static_cast<double>(conv.outputs);
+  const int64_t inputs = conv.x.channels / conv.groups * conv.window.deep.kernel;
+  const int64_t outputs = std::max<int64_t>(conv.outputs / conv.groups, 16);
+  const double sides = 1 / static_cast<double>(inputs) + 1 / static_cast<double>(outputs);
   return static_cast<double>(points_of(size)) *
          (std::max(tiles, fetch) + tiles * kTransform * sides);
 }
@@ -35,7 +52,8 @@ class WinogradConv {
         size_(size),
         channels_(conv.x.channels),
         depth_(channels_ / conv.groups),
-        product_(planner.kernels(), 1, depth_, conv.outputs / conv.groups, conv.groups),
+        taps_(conv.window.deep.kernel),
+        product_(planner.kernels(), taps_, depth_, conv.outputs / conv.groups, conv.groups),
         zeros_(planner.zeros(channels_)),
         panels_{product_.panel_count(), 1} {
     // A block's points take up to about half of L2, but there must be enough tiles in it to repay
@@ -43,7 +61,8 @@ class WinogradConv {
     constexpr int64_t kBlockFloats = 1 << 16;
     const int64_t tiles = tile_count(conv, size);
     tiles_ = Pieces::of_at_most(
-        tiles, std::clamp<int64_t>(kBlockFloats / (points() * channels_), 18, kBlockRows), 6);
+        tiles, std::clamp<int64_t>(kBlockFloats / (points() * taps_ * channels_), 18, kBlockRows),
+        6);
     if (const int64_t threads = planner.threads(); tiles_.count < 4 * threads && threads > 1) {
       // Each piece of the panels transforms the input again, so there are no more than needed.
       if (tiles >= 12 * threads) {
@@ -62,7 +81,7 @@ class WinogradConv {
 
   size_t scratch_bytes() const {
     return points() * (input_pitch() + output_pitch()) * sizeof(float) +
-           tiles_.largest() * sizeof(float*);
+           taps_ * tiles_.largest() * sizeof(float*);
   }
 
   void operator()(const Frame& frame) const {
@@ -73,10 +92,15 @@ class WinogradConv {
       const Rows outputs{inputs.data + points() * inputs.pitch, output_pitch()};
       auto* table = reinterpret_cast<const float**>(outputs.data + points() * outputs.pitch);
       for (int64_t i = 0; i < tiles.size(); ++i) {
-        transform_input(frame, tiles.begin + i, inputs.from(0, i * padded_channels()));
+        const Corner corner = corner_of(tiles.begin + i);
+        for (int64_t tap = 0; tap < taps_; ++tap) {
+          const int64_t row = tap * tiles.size() + i;
+          transform_input(frame, corner, tap, inputs.from(0, row * padded_channels()));
+        }
       }
       Errands errands(frame.workspace(thread).lookahead);
-      if (tiles.end < tiles_.total) add_errands(frame, tiles, errands);
+      if (tiles.end < tiles_.total && conv_.window.is_flat() && conv_.window.down.dilation == 1)
+        add_errands(frame, tiles, errands);
       for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
         multiply(frame, inputs, tiles.size(), panel,
                  panel + 1 < panels.end ? panel + 1 : panels.begin, table, outputs, errands);
@@ -89,20 +113,22 @@ class WinogradConv {
   }
 
  private:
+  // Slices count through all the images.
   struct Corner {
-    int64_t image, y, x;
+    int64_t slice, y, x;
   };
 
   int64_t points() const { return points_of(size_); }
   int64_t padded_channels() const { return round_up(channels_, 16); }
   // From point to point.
-  int64_t input_pitch() const { return staggered(tiles_.largest() * padded_channels()); }
+  int64_t input_pitch() const { return staggered(taps_ * tiles_.largest() * padded_channels()); }
   int64_t output_pitch() const { return staggered(tiles_.largest() * product_.width_of(0)); }
 
   Corner corner_of(int64_t tile) const {
-    const int64_t across = ceil_div(conv_.window.across.output, size_);
-    const int64_t down = ceil_div(conv_.window.down.output, size_);
-    return {tile / across / down, tile / across % down * size_, tile % across * size_};
+    const int64_t across = tiles_along(conv_.window.across, size_);
+    const int64_t down = tiles_along(conv_.window.down, size_);
+    return {tile / across / down, first_output(conv_.window.down, size_, tile / across % down),
+            first_output(conv_.window.across, size_, tile % across)};
   }
 
   // The lines that the block after these tiles is the first to reach.
@@ -110,45 +136,47 @@ class WinogradConv {
     const WindowAxis& down = conv_.window.down;
     const Corner last = corner_of(tiles.end - 1);
     const Corner next = corner_of(std::min(tiles.end + tiles.size(), tiles_.total) - 1);
-    const int64_t first = next.image == last.image ? last.y + size_ : 0;
+    const int64_t first = next.slice == last.slice ? last.y + size_ : 0;
     const int64_t lines = std::min(next.y + size_, down.output) - first;
     if (lines <= 0) return;
     const int64_t top = std::clamp<int64_t>(down.position(first, 2), 0, down.input - 1);
-    errands.add({conv_.x.in(frame).row(next.image, top), conv_.x.pitch},
+    errands.add({conv_.x.in(frame).row({next.slice, 0, top}), conv_.x.pitch},
                 lines * conv_.window.across.input, channels_);
     const int64_t width = conv_.window.across.output;
-    const int64_t pixel = (next.image * down.output + first) * width;
+    const int64_t pixel = (next.slice * down.output + first) * width;
     for (const Matrix& matrix : {conv_.destination.before, conv_.destination.y})
       errands.add(frame.rows(matrix).from(pixel, 0), lines * width, conv_.outputs);
   }
 
-  // A panel is [point][channel][width].
+  // A panel is [point][tap][channel][width].
   void pack_panel(const Kernels& kernels, float* filters, int64_t panel, float* packed) const {
     const Span columns = product_.columns_of(panel);
     const int64_t width = product_.width_of(panel);
     constexpr int64_t kBatch = 16;
-    Floats taps(kBatch * 9 * width);
+    const int64_t filter = taps_ * 9;
+    Floats batch(kBatch * filter * width);
     for (int64_t first = 0; first < depth_; first += kBatch) {
       const int64_t count = std::min(kBatch, depth_ - first);
-      kernels.copy({filters + (columns.begin * depth_ + first) * 9, 1, depth_ * 9},
-                   {taps.data(), width, 1}, count * 9, columns.size());
-      for (int64_t c = 0; c < count; ++c) {
-        float* target = packed + points() * product_.offset_of(panel) + (first + c) * width;
-        kernels.winograd_weights({taps.data() + c * 9 * width, width},
-                                 {size_, {target, depth_ * width}, width});
+      kernels.copy({filters + (columns.begin * depth_ + first) * filter, 1, depth_ * filter},
+                   {batch.data(), width, 1}, count * filter, columns.size());
+      for (int64_t i = 0; i < count * taps_; ++i) {
+        const int64_t row = i % taps_ * depth_ + first + i / taps_;
+        float* target = packed + points() * product_.offset_of(panel) + row * width;
+        kernels.winograd_weights({batch.data() + i * 9 * width, width},
+                                 {size_, {target, taps_ * depth_ * width}, width});
       }
     }
   }
 
-  void transform_input(const Frame& frame, int64_t tile, Rows points) const {
-    const Corner corner = corner_of(tile);
+  void transform_input(const Frame& frame, const Corner& corner, int64_t tap, Rows points) const {
+    const int64_t slices = conv_.window.deep.output;
+    const Line line{corner.slice / slices, corner.slice % slices, corner.y};
+    const Pixels image = conv_.x.in(frame);
     const float* zeros = frame.floats(zeros_);
     const float* pixels[points_of(4)];
     const float** next = pixels;
     for (int64_t i = 0; i < size_ + 2; ++i) {
-      const int64_t y = conv_.window.down.position(corner.y, i);
-      const float* row =
-          y >= 0 && y < conv_.window.down.input ? conv_.x.in(frame).row(corner.image, y) : nullptr;
+      const float* row = conv_.window.row_under(image, line, tap, i);
       for (int64_t j = 0; j < size_ + 2; ++j) {
         const int64_t x = conv_.window.across.position(corner.x, j);
         *next++ = row != nullptr && x >= 0 && x < conv_.window.across.input
@@ -168,22 +196,22 @@ class WinogradConv {
     };
     const int64_t group = panel / (product_.panel_count() / conv_.groups);
     const float* weights = start_of(panel);
-    evenly_spaced(table, {inputs.data, padded_channels()}, tiles);
-    for (int64_t point = 0; point < points(); ++point, weights += depth_ * width) {
-      errands.run(
-          frame.kernels.product,
-          {
-              .sources = table,
-              .source_offset = point * inputs.pitch + group * depth_,
-              .rows = tiles,
-              .taps = 1,
-              .depth = depth_,
-              .panel = weights,
-              .columns = width,
-              .y = {outputs.data + point * outputs.pitch, width},
-              .upcoming = point + 1 < points() ? weights + depth_ * width : start_of(next_panel),
-              .upcoming_size = depth_ * width,
-          });
+    evenly_spaced(table, {inputs.data, padded_channels()}, taps_ * tiles);
+    const int64_t size = taps_ * depth_ * width;
+    for (int64_t point = 0; point < points(); ++point, weights += size) {
+      errands.run(frame.kernels.product,
+                  {
+                      .sources = table,
+                      .source_offset = point * inputs.pitch + group * depth_,
+                      .rows = tiles,
+                      .taps = taps_,
+                      .depth = depth_,
+                      .panel = weights,
+                      .columns = width,
+                      .y = {outputs.data + point * outputs.pitch, width},
+                      .upcoming = point + 1 < points() ? weights + size : start_of(next_panel),
+                      .upcoming_size = size,
+                  });
     }
   }
 
@@ -191,19 +219,24 @@ class WinogradConv {
     const Corner corner = corner_of(tile);
     const int64_t height = conv_.window.down.output;
     const int64_t width = conv_.window.across.output;
-    const int64_t pixel = (corner.image * height + corner.y) * width + corner.x;
+    const int64_t down = conv_.window.down.dilation;
+    const int64_t across = conv_.window.across.dilation;
+    const int64_t pixel = (corner.slice * height + corner.y) * width + corner.x;
     const Span columns = product_.columns_of(panel);
     frame.kernels.winograd_output(
         {size_, points, columns.size()},
         {frame.rows(conv_.destination.y).from(pixel, columns.begin),
-         conv_.destination.epilogue(frame).from(pixel, columns.begin), width,
-         std::min(size_, height - corner.y), std::min(size_, width - corner.x)});
+         conv_.destination.epilogue(frame).from(pixel, columns.begin), width * down, across,
+         std::min(size_, ceil_div(height - corner.y, down)),
+         std::min(size_, ceil_div(width - corner.x, across))});
   }
 
   Convolution conv_;
   int64_t size_;
   // Of the input, and of one group.
   int64_t channels_, depth_;
+  // Slices under the window.
+  int64_t taps_;
   // Of one point: it knows the panels.
   Product product_;
   Address zeros_, packed_;
@@ -214,14 +247,15 @@ class WinogradConv {
 
 int64_t winograd_tile_size(const Convolution& conv) {
   for (const WindowAxis& axis : {conv.window.down, conv.window.across}) {
-    if (axis.kernel != 3 || axis.stride != 1 || axis.dilation != 1) return 0;
+    if (axis.kernel != 3 || axis.stride != 1) return 0;
   }
   if (conv.x.channels / conv.groups < 16) return 0;
   // Direct convolution skips some padding and has the smallest weights, so it takes close calls.
   // In bfloat16 it is twice as quick. The transforms would magnify that rounding, so they stay
   // wide.
-  double best_cost =
-      (conv.numbers == Numbers::BFloat16 ? 0.5 : 0.8) * 9 * static_cast<double>(conv.pixels());
+  double best_cost = (conv.numbers == Numbers::BFloat16 ? 0.5 : 0.8) *
+                     taps_along(conv.window.down) * taps_along(conv.window.across) *
+                     static_cast<double>(conv.pixels());
   int64_t best = 0;
   for (const int64_t size : {2, 4}) {
     if (const double cost = winograd_cost(conv, size); cost < best_cost) {

@@ -132,10 +132,17 @@ bool plan_pad(Planner& planner, const Node& node) {
   const Pad& op = *node.op.as<Pad>();
   const std::vector<Tensor> constants = node.constants();
   const size_t rank = node.input(0)->type.rank();
-  const Ints amounts = Pad::amounts(rank, Inputs(constants).ints(1), Inputs(constants).ints(3));
-  if (rank == 0 || std::ranges::any_of(amounts, [](int64_t amount) { return amount < 0; }))
-    return false;
-  const PadViews views = PadViews::of(planner, node);
+  Ints amounts = Pad::amounts(rank, Inputs(constants).ints(1), Inputs(constants).ints(3));
+  Ints crops = amounts;
+  for (size_t i = 0; i < 2 * rank; ++i) {
+    crops[i] = std::max<int64_t>(-amounts[i], 0);
+    amounts[i] += crops[i];
+  }
+  Shape kept = node.input(0)->type.shape();
+  for (size_t i = 0; i < rank; ++i) kept[i] -= crops[i] + crops[rank + i];
+  if (rank == 0 || std::ranges::min(kept) <= 0) return false;
+  PadViews views = PadViews::of(planner, node);
+  for (size_t i = 0; i < rank; ++i) views.x.layout = views.x.layout.sliced(i, crops[i], kept[i]);
   const View &x = views.x, &y = views.y, &fill = views.fill;
   const auto inner_from = [&](size_t first_axis) {
     Layout layout = y.layout;

@@ -68,8 +68,7 @@ class DeformableConv {
                              strides = FilterStrides(planner, weights)](
                                 float* source, float* packed, int64_t panel) {
       for (int64_t tap = 0; tap < window.taps(); ++tap) {
-        float* first = source + tap / window.across.kernel * strides.down +
-                       tap % window.across.kernel * strides.across;
+        float* first = source + strides.offset_of(window, tap);
         product.pack({first, strides.input, strides.output}, tap * depth, depth, panel, packed);
       }
     };
@@ -113,7 +112,7 @@ class DeformableConv {
   Sampler x_;
   Matrix offsets_, mask_;
   int64_t offset_groups_;
-  Window2d window_;
+  ImageWindow window_;
   Product product_;
   Pieces tasks_;
   Address packed_;

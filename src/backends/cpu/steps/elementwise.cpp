@@ -156,9 +156,12 @@ bool plan_arithmetic(Planner& planner, const Node& node) {
 }
 
 const PlannerRegistration kQuantize({"QuantizeLinear"}, plan_quantize);
-const PlannerRegistration kActivations({"Relu", "Clip", "LeakyRelu", "Elu", "Sigmoid",
-                                        "HardSigmoid", "HardSwish", "Swish", "Mish", "Tanh", "Gelu",
-                                        "Abs", "Neg", "Pow", "Sqrt", "Reciprocal", "Exp", "Erf"},
+const PlannerRegistration kActivations({"Relu",        "Clip",      "LeakyRelu", "Elu",  "Sigmoid",
+                                        "HardSigmoid", "HardSwish", "Swish",     "Mish", "Tanh",
+                                        "Gelu",        "Abs",       "Neg",       "Pow",  "Sqrt",
+                                        "Reciprocal",  "Exp",       "Erf",       "Selu", "Softplus",
+                                        "Softsign",    "Log",       "Sin",       "Cos",  "Floor",
+                                        "Ceil",        "Round"},
                                        plan_activation);
 const PlannerRegistration kArithmetic({"Add", "Sub", "Mul", "Div", "Max", "Min", "PRelu"},
                                       plan_arithmetic);

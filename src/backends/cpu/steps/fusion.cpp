@@ -1,11 +1,14 @@
 #include "backends/cpu/steps/fusion.h"
 
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 
 #include "ir/addend.h"
+#include "ir/node_type.h"
 #include "ops/binary.h"
 #include "ops/unary.h"
+#include "rewrite/simplify/affine.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -24,6 +27,15 @@ std::optional<Activation> unary_activation(const Unary& op) {
                                                        {Unary::Sqrt, A::Sqrt},
                                                        {Unary::Exp, A::Exp},
                                                        {Unary::Erf, A::Erf},
+                                                       {Unary::Selu, A::Selu},
+                                                       {Unary::Softplus, A::Softplus},
+                                                       {Unary::Softsign, A::Softsign},
+                                                       {Unary::Log, A::Log},
+                                                       {Unary::Sin, A::Sin},
+                                                       {Unary::Cos, A::Cos},
+                                                       {Unary::Floor, A::Floor},
+                                                       {Unary::Ceil, A::Ceil},
+                                                       {Unary::Round, A::Round},
                                                        {Unary::Reciprocal, A::Reciprocal}};
   if (op.kind == Unary::Relu) return A{A::Clamp, 0, HUGE_VALF};
   if (op.kind == Unary::Swish && op.alpha == 1) return A{A::Swish};
@@ -39,6 +51,30 @@ std::optional<float> scalar_input(const Node& node, size_t i, float absent) {
   if (input == nullptr) return absent;
   return input->constant.size() == 1 ? std::optional(read_scalar<float>(input->constant))
                                      : std::nullopt;
+}
+
+// The scales and shifts along `axis` that follow `result`, as one.
+Matrix absorb_affine(Planner& planner, const Value*& result, int64_t axis) {
+  const int64_t columns = result->type.dims[axis].value();
+  const Value* first = result;
+  Doubles both(2 * columns);
+  std::fill_n(both.begin(), columns, 1);
+  while (const Node* user = result->sole_user()) {
+    if (!is_one_of(*user, {"Mul", "Add", "BatchNormalization"}) || !is_plain_float(*user)) break;
+    const std::optional<Affine> next = as_affine(*user, user->input(0) == result ? 0 : 1, axis);
+    if (!next || next->source != result) break;
+    Doubles joined = both;
+    for (int64_t c = 0; c < columns; ++c) {
+      joined[c] *= next->factor[c];
+      joined[columns + c] = both[columns + c] * next->factor[c] + next->offset[c];
+    }
+    if (!std::ranges::all_of(joined, [](double x) { return std::fabs(x) <= FLT_MAX; })) break;
+    both = std::move(joined);
+    planner.absorb(*user);
+    result = user->output();
+  }
+  if (result == first) return {};
+  return {planner.table(Tensor::of({2 * columns}, both).cast(DType::Float32)), columns};
 }
 
 }  // namespace
@@ -60,9 +96,10 @@ std::optional<Activation> activation_of(const Node& node) {
     const std::optional<float> high = scalar_input(node, 2, HUGE_VALF);
     if (low && high) return Activation{Activation::Clamp, *low, *high};
   }
-  if (node.op.name() == "Pow" && scalar_input(node, 1, 0) == 2.0F &&
-      node.output()->type.rank() == node.input(0)->type.rank()) {
-    return Activation{Activation::Square};
+  if (node.op.name() == "Pow" && node.output()->type.rank() == node.input(0)->type.rank()) {
+    // The result's error grows with the exponent.
+    const float exponent = scalar_input(node, 1, 0).value_or(0);
+    if (exponent != 0 && std::fabs(exponent) <= 8) return Activation{Activation::Power, exponent};
   }
   return std::nullopt;
 }
@@ -118,6 +155,7 @@ Destination absorb_epilogue(Planner& planner, const Value*& result, const Ints& 
     absorb_add();
   }
   destination.activation = absorb_activation(planner, result);
+  destination.affine = absorb_affine(planner, result, order.back());
   if (const Value* other = addend_of(planner, result)) {
     destination.after = as_matrix(planner.view(other));
     absorb_add();

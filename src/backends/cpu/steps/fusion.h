@@ -25,6 +25,7 @@ struct Destination {
   Matrix before{};
   Activation activation{};
   Matrix after{};
+  Matrix affine{};
   // While planning: the value that `before` is, if any, and the node that adds it.
   const Value* addend = nullptr;
   const Node* sum = nullptr;
@@ -33,13 +34,15 @@ struct Destination {
   void place(Planner& planner, const Value* result, const Ints& order);
 
   Epilogue epilogue(const Frame& frame) const {
-    return {frame.floats(bias), frame.rows(before), activation, frame.rows(after)};
+    return {frame.floats(bias), frame.rows(before), activation, frame.rows(after),
+            frame.rows(affine)};
   }
 };
 
-// Absorbs, as far as they follow `result`: a bias, an addend, an activation and another addend, and
-// moves `result` on to the last one's output. All are read as matrices, with their axes in `order`
-// and the last of them as the columns. `addend` is the kernel's own optional one, and broadcasts.
+// Absorbs, as far as they follow `result`: a bias, an addend, an activation, scales and shifts by
+// column, and another addend, and moves `result` on to the last one's output. All are read as
+// matrices, with their axes in `order` and the last of them as the columns. `addend` is the
+// kernel's own optional one, and broadcasts.
 Destination absorb_epilogue(Planner& planner, const Value*& result, const Ints& order,
                             const std::optional<View>& addend);
 

@@ -16,18 +16,19 @@ Image Image::of(Planner& planner, const Value* value) {
 
 Image Image::of(Planner& planner, const View& view) {
   const Ints& strides = view.layout.strides;
+  const Ints spatial(strides.begin() + 2, strides.end());
   const int64_t channels = view.shape()[1];
   return {planner.address(view),
           view.shape()[0],
           channels,
           strides[0],
-          strides.size() == 4 ? strides[2] : 0,
+          spatial_axis(spatial, 0, {}),
+          spatial_axis(spatial, 1, {}),
           view.shape().back() > 1 ? strides.back() : channels};
 }
 
-bool is_float_image(const Node& node) {
-  const size_t rank = node.input(0)->type.rank();
-  return is_plain_float(node) && (rank == 3 || rank == 4);
-}
+bool is_image(const Value* value) { return value->type.rank() >= 3 && value->type.rank() <= 5; }
+
+bool is_float_image(const Node& node) { return is_plain_float(node) && is_image(node.input(0)); }
 
 }  // namespace ferrule::cpu

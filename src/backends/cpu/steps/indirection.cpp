@@ -32,23 +32,24 @@ size_t Indirection<T>::scratch_bytes() const {
 template <class T>
 SourcesOf<T> Indirection<T>::find(const PixelsOf<T>& x, const T* zeros, Span pixels,
                                   std::byte* scratch) const {
-  const WindowAxis& down = window_.down;
   const WindowAxis& across = window_.across;
   auto* table = reinterpret_cast<const T**>(scratch);
   auto* patches = reinterpret_cast<T*>(table + taps() * pixels.size());
   for (int64_t pixel = pixels.begin; pixel < pixels.end;) {
-    const int64_t line = pixel / across.output;
+    const int64_t index = pixel / across.output;
+    const Line line = window_.line(index);
     const Span columns{pixel % across.output,
-                       std::min(across.output, pixels.end - line * across.output)};
+                       std::min(across.output, pixels.end - index * across.output)};
     const T** entries = table + (pixel - pixels.begin);
-    for (int64_t i = 0; i < down.kernel; ++i) {
-      const int64_t y = down.position(line % down.output, i);
-      const T* row = y >= 0 && y < down.input ? x.row(line / down.output, y) : nullptr;
-      for (int64_t j = 0; j < across.kernel; j += joined_, entries += pixels.size()) {
-        if (row == nullptr) {
-          std::fill_n(entries, columns.size(), zeros);
-        } else {
-          point_along(row, j, columns, zeros, entries, patches);
+    for (int64_t h = 0; h < window_.deep.kernel; ++h) {
+      for (int64_t i = 0; i < window_.down.kernel; ++i) {
+        const T* row = window_.row_under(x, line, h, i);
+        for (int64_t j = 0; j < across.kernel; j += joined_, entries += pixels.size()) {
+          if (row == nullptr) {
+            std::fill_n(entries, columns.size(), zeros);
+          } else {
+            point_along(row, j, columns, zeros, entries, patches);
+          }
         }
       }
     }

@@ -31,7 +31,7 @@ class Indirection {
   void point_along(const T* row, int64_t tap, Span columns, const T* zeros, const T** entries,
                    T*& patches) const;
 
-  Window2d window_;
+  ImageWindow window_;
   int64_t pitch_, pixels_;
   // Kernel columns in one tap.
   int64_t joined_;

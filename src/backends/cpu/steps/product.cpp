@@ -111,7 +111,7 @@ void Product::multiply(const Sources& sources, const float* packed, Span panels,
     const bool is_last = index + 1 == chunks;
     // Partial sums pass from chunk to chunk through y.
     Epilogue partial = epilogue;
-    if (index > 0) partial = {nullptr, y, epilogue.activation, epilogue.after};
+    if (index > 0) partial = {nullptr, y, epilogue.activation, epilogue.after, epilogue.affine};
     if (!is_last) partial = {partial.bias, partial.before};
     Sources left{sources.pointers + rows.begin / depth_ * sources.rows, sources.rows,
                  sources.zeros};

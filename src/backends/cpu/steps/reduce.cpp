@@ -22,11 +22,13 @@ struct PoolAxis {
   int64_t input = 1;
   int64_t dilation = 1;
   std::vector<Taps> outputs{};
+  int64_t longest = 1;
 
   bool has_empty_window() const { return std::ranges::count(outputs, 0, &Taps::count) > 0; }
 
   void add(int64_t start, int64_t count, int64_t divisor) {
     outputs.push_back({start, count, 1 / static_cast<float>(std::max<int64_t>(divisor, 1))});
+    longest = std::max(longest, count);
   }
 };
 
@@ -49,10 +51,11 @@ PoolAxis adaptive_axis(const AdaptivePool& op, int64_t input, int64_t output) {
   return axis;
 }
 
-// A window is separable: each output row reduces down the input's rows into scratch, then across.
+// A window is separable: each output row reduces down the input's rows into scratch, then through
+// the slices, then across.
 struct Pooling {
   Reduction kind;
-  PoolAxis down, across;
+  PoolAxis deep, down, across;
   Image x{};
   Matrix y{};
   // If x is codes. Their maximum is codes of the same grid, and their sum is floats.
@@ -60,13 +63,15 @@ struct Pooling {
   // If floats are to become codes. A line of them follows the columns in scratch.
   std::optional<Rounding> rounding{};
 
+  // A row for each slice under a window.
+  int64_t column_count() const { return deep.longest * across.input * x.channels; }
   size_t scratch_bytes() const {
-    return (across.input + (rounding ? across.outputs.size() : 0)) * x.channels * sizeof(float);
+    return (column_count() + (rounding ? across.outputs.size() : 0) * x.channels) * sizeof(float);
   }
 
   void operator()(const Frame& frame) const {
-    const Pieces lines =
-        Pieces::of_rows(x.count * std::ssize(down.outputs), across.input * x.channels);
+    const Pieces lines = Pieces::of_rows(
+        x.count * std::ssize(deep.outputs) * std::ssize(down.outputs), column_count());
     for_each_piece(frame, lines, [&](Span span, int thread) {
       for (int64_t line = span.begin; line < span.end; ++line)
         make_line(frame, line, frame.scratch(thread));
@@ -79,8 +84,8 @@ struct Pooling {
     if (grid && kind == Reduction::Max)
       return pool_line<uint8_t>(frame, line, reinterpret_cast<uint8_t*>(scratch), codes());
     auto* columns = reinterpret_cast<float*>(scratch);
-    const Rows floats = rounding ? Rows{columns + across.input * x.channels, x.channels}
-                                 : frame.rows(y).from(line * width, 0);
+    const Rows floats =
+        rounding ? Rows{columns + column_count(), x.channels} : frame.rows(y).from(line * width, 0);
     if (grid) {
       pool_line<uint8_t>(frame, line, columns, floats);
     } else {
@@ -92,14 +97,22 @@ struct Pooling {
   template <class In, class Out>
   void pool_line(const Frame& frame, int64_t line, Out* columns, RowsOf<Out> out) const {
     const int64_t height = std::ssize(down.outputs);
+    const int64_t image = line / height / std::ssize(deep.outputs);
+    const PoolAxis::Taps& slab = deep.outputs[line / height % std::ssize(deep.outputs)];
     const PoolAxis::Taps& band = down.outputs[line % height];
-    const RowsOf<In> rows{x.in<In>(frame).row(line / height, band.start),
-                          down.dilation * x.row_stride};
+    const RowsOf<Out> slices{columns, across.input * x.channels};
     const int64_t together = x.pitch == x.channels ? across.input : 1;
-    for (int64_t i = 0; i < across.input; i += together) {
-      reduce(frame.kernels, rows.from(0, i * x.pitch), band, together * x.channels,
-             columns + i * x.channels);
+    for (int64_t s = 0; s < slab.count; ++s) {
+      const RowsOf<In> rows{
+          x.in<In>(frame).row({image, slab.start + s * deep.dilation, band.start}),
+          down.dilation * x.row_stride};
+      for (int64_t i = 0; i < across.input; i += together) {
+        reduce(frame.kernels, rows.from(0, i * x.pitch), band, together * x.channels,
+               slices.from(s, i * x.channels).data);
+      }
     }
+    if (slab.count != 1 || slab.factor != 1)
+      reduce(frame.kernels, slices, slab, slices.pitch, columns);
     int64_t pixel = 0;
     for (const PoolAxis::Taps& taps : across.outputs) {
       reduce(frame.kernels,
@@ -122,17 +135,19 @@ struct Pooling {
 };
 
 bool is_pooled_image(const Planner& planner, const Node& node) {
-  const size_t rank = node.input(0)->type.rank();
-  return is_float_image(node) || (known_grid(planner, node.input(0)) && (rank == 3 || rank == 4) &&
+  return is_float_image(node) || (known_grid(planner, node.input(0)) && is_image(node.input(0)) &&
                                   (node.outputs.size() == 1 || !node.outputs[1]->is_used()));
 }
 
-bool add_pooling(Planner& planner, const Node& node, bool is_max, PoolAxis down, PoolAxis across) {
+bool add_pooling(Planner& planner, const Node& node, bool is_max,
+                 const std::vector<PoolAxis>& axes) {
   const Value* input = node.input(0);
   const Ints order = channels_last(input->type.rank());
-  Pooling step{is_max ? Reduction::Max : Reduction::Sum, std::move(down), std::move(across)};
+  const PoolAxis single{.outputs = {{0, 1, 1}}};
+  Pooling step{is_max ? Reduction::Max : Reduction::Sum, spatial_axis(axes, 0, single),
+               spatial_axis(axes, 1, single), axes.back()};
   // No code stands for the maximum of a window that is all padding.
-  if (!is_max || !(step.down.has_empty_window() || step.across.has_empty_window()))
+  if (!is_max || std::ranges::none_of(axes, &PoolAxis::has_empty_window))
     step.grid = known_grid(planner, input);
   if (!step.grid && !is_plain_float(node)) return false;
   Coded coded = step.grid ? on_grid(planner, input, order) : Coded{};
@@ -147,8 +162,8 @@ bool add_pooling(Planner& planner, const Node& node, bool is_max, PoolAxis down,
   } else {
     step.y = planner.matrix(planner.place(node.output(), order), order);
   }
-  planner.count_bytes((step.down.outputs.size() + step.across.outputs.size()) *
-                      sizeof(PoolAxis::Taps));
+  for (const PoolAxis& axis : axes)
+    planner.count_bytes(axis.outputs.size() * sizeof(PoolAxis::Taps));
   planner.add_step(step.grid ? "pool_int8" : "pool", 0, step, step.scratch_bytes());
   return true;
 }
@@ -215,9 +230,10 @@ bool plan_pool(Planner& planner, const Node& node) {
   const bool is_max = op.kind == Pool::Max;
   if (op.global) return plan_global_pool(planner, node, is_max);
   if (!is_pooled_image(planner, node)) return false;
-  const Window2d window(op.axes(node.input(0)->type.shape()));
-  return add_pooling(planner, node, is_max, sliding_axis(op, window.down),
-                     sliding_axis(op, window.across));
+  std::vector<PoolAxis> axes;
+  for (const WindowAxis& window : op.axes(node.input(0)->type.shape()))
+    axes.push_back(sliding_axis(op, window));
+  return add_pooling(planner, node, is_max, axes);
 }
 
 bool plan_adaptive_pool(Planner& planner, const Node& node) {
@@ -226,10 +242,10 @@ bool plan_adaptive_pool(Planner& planner, const Node& node) {
   if (op.is_global()) return plan_global_pool(planner, node, is_max);
   if (!is_float_image(node)) return false;
   const Shape x = node.input(0)->type.shape();
-  return add_pooling(
-      planner, node, is_max,
-      x.size() == 4 ? adaptive_axis(op, x[2], op.output_size[0]) : adaptive_axis(op, 1, 1),
-      adaptive_axis(op, x.back(), op.output_size.back()));
+  std::vector<PoolAxis> axes;
+  for (size_t i = 2; i < x.size(); ++i)
+    axes.push_back(adaptive_axis(op, x[i], op.output_size[i - 2]));
+  return add_pooling(planner, node, is_max, axes);
 }
 
 bool plan_reduce(Planner& planner, const Node& node) {

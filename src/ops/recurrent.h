@@ -1,0 +1,42 @@
+// RNN, GRU and LSTM.
+#pragma once
+
+#include "ir/op.h"
+
+namespace ferrule {
+
+struct Recurrent {
+  // Only LSTM has the last two.
+  enum Input : uint8_t { X, Weights, Recurrence, Bias, Lengths, FirstHidden, FirstCell, Peepholes };
+  enum Kind : uint8_t { Rnn, Gru, Lstm };
+  enum Direction : uint8_t { Forward, Reverse, Bidirectional };
+
+  Kind kind;
+  Direction direction = Forward;
+  std::optional<int64_t> hidden_size{};
+  // For each direction in turn; empty takes the usual ones.
+  Strings activations{};
+  // Bounds what goes into a gate's activation.
+  std::optional<float> clip{};
+  // The batch is the first axis, and not the time.
+  bool batch_first = false;
+  bool linear_before_reset = false;
+  bool input_forget = false;
+
+  Schema schema() const {
+    if (kind == Lstm) return {"LSTM", 3, 8, 3};
+    return {kind == Gru ? "GRU" : "RNN", 3, 6, 2};
+  }
+  void attributes(AttributeBinder& bind);
+  Types infer(const Operands& in) const;
+  void evaluate(const Inputs& in, Outputs out) const;
+
+  int64_t directions() const { return direction == Bidirectional ? 2 : 1; }
+  int64_t gates() const { return kind == Rnn ? 1 : 2 + kind; }
+  int64_t functions() const { return 1 + kind; }
+  // The name of a direction's activation number `i`.
+  std::string_view function(int64_t pass, int64_t i) const;
+  bool runs_backward(int64_t pass) const { return pass == 1 || direction == Reverse; }
+};
+
+}  // namespace ferrule
