@@ -199,6 +199,27 @@ void shield_outputs(Graph& graph) {
   for (const Node* node : readers) graph.apply(behind_barrier(*node));
 }
 
+// Without VNNI the engine recodes each product's weights and their zero point, and fails on any
+// that it meets twice.
+void unshare_weights(Graph& graph) {
+  std::vector<const Node*> products;
+  for (const Node& node : graph.nodes()) {
+    if (is_product(node) && Int8Product::of(node)) products.push_back(&node);
+  }
+  for (const Node* node : products) {
+    const Node& source = *node->input(1)->producer;
+    const auto is_shared = [](const Value* x) { return x != nullptr && x->users.size() > 1; };
+    if (!is_shared(source.output()) && std::ranges::none_of(source.inputs, is_shared)) continue;
+    Patch patch(*node);
+    Values own = source.inputs;
+    for (Value*& x : own) x = x != nullptr ? patch.constant(x->constant.clone(), x->name) : nullptr;
+    Values inputs = node->inputs;
+    inputs[1] = patch.add(source.op, own);
+    graph.apply(patch.giving({patch.add(node->op, inputs)}));
+  }
+  graph.sweep();
+}
+
 const Int8FormRegistration kForm("onnxruntime", {.rounds_every_result = true});
 
 }  // namespace
@@ -216,6 +237,7 @@ void lower_int8_for_onnxruntime(Graph& graph) {
   }
   shield_outputs(graph);
   apply_rules(graph, {{"subtract_bias", {"Add"}, subtract_bias}});
+  unshare_weights(graph);
 }
 
 }  // namespace ferrule

@@ -275,6 +275,22 @@ def test_a_transpose_ahead_of_a_pointwise_convolution(perm, engine, tmp_path):
     assert error(actual, onnxruntime_outputs(path, g.feed)[0]) < 0.002
 
 
+@pytest.mark.parametrize("result", [None, np.int8(0)], ids=repr)
+@pytest.mark.parametrize("op", ["Conv", "MatMul"])
+def test_two_products_share_their_weights(op, result, engine, tmp_path):
+    """As the levels of a detector share a head."""
+    if engine == "tensorrt-form":
+        pytest.skip("without VNNI, ONNX Runtime takes shared weights only in its own form")
+    g = Graph()
+    w = weights(g, 8, 8, 3, 3) if op == "Conv" else weights(g, 8, 8, axis=1)
+    for rows in 9, 5:
+        y = g.node(op, rounded(g, g.input([1, 8, rows, 8]), 0.05, np.int8(0)), w)
+        g.output(y if result is None else rounded(g, y, 0.11, result))
+    path = g.save(tmp_path)
+    actual = ferrule.Runtime(path, engine, threads=1).infer(g.feed)
+    assert max(map(error, actual, onnxruntime_outputs(path, g.feed))) < 0.01
+
+
 def test_two_roundings_in_a_row_both_happen(engine, tmp_path):
     g = Graph()
     x = rounded(g, g.input([1, 4, 8, 8]), 0.5, np.int8(0))
