@@ -176,7 +176,7 @@ std::optional<Patch> convolve_by_phases(const Node& node, int64_t lanes) {
   // Winograd does as well, and keeps its epilogue.
   const bool is_winograd = across.kernel == 3 && across.stride == 1 && shape[1] >= 16;
   if (count < 2 || is_winograd || across.dilation != 1 || across.stride > across.kernel ||
-      across.output < 2 * count) {
+      across.output < 4 * count) {
     return std::nullopt;
   }
   // It must spare two in five of the multiplications.
