@@ -67,6 +67,9 @@ constexpr int64_t kWordCodes = 4;
   return word * kWordCodes < last ? word * kWordCodes : last;
 }
 
+// The bytes of a word whose codes are widened to 16 bits: the two even ones, and then the odd ones.
+constexpr int64_t kWidenedWord = 2 * kWordCodes;
+
 // A ProductBlock of codes and signed 8-bit weights. Each sum is that of
 // (code - zero) * (weight - its column's zero), exact as long as it fits in 32 bits.
 struct IntegerBlock {

@@ -64,6 +64,12 @@ struct Widening {
   }
 };
 
+// Of rows that were widened once for all the panels, which spares a quarter of the time. They are
+// one tap of whole words.
+struct Widened : Widening {
+  static FERRULE_INLINE Words codes(Words two, int /*pass*/) { return two; }
+};
+
 #ifdef __AVX2__
 // In assembly, so that nothing else here is compiled for VNNI, and the sums stay where they are.
 struct Vnni {
@@ -163,6 +169,27 @@ FERRULE_INLINE void accumulate(Words (&sums)[kRows][kVectors], const IntegerBloc
   prefetcher.address = ahead;
 }
 
+template <int kRows, int kVectors>
+FERRULE_INLINE void accumulate_widened(Words (&sums)[kRows][kVectors], const IntegerBlock& block,
+                                       int64_t row, Prefetcher& prefetcher) {
+  const uint8_t* a[kRows];
+  FERRULE_UNROLL for (int r = 0; r < kRows; ++r) a[r] = block.sources[row + r];
+  const int32_t* b = block.panel;
+  Prefetcher ahead = prefetcher;
+  const int64_t end = block.depth / kWordCodes * kWidenedWord;
+  for (int64_t at = 0; at < end; at += kWidenedWord, b += kVectors * kLanes) {
+    if (kVectors > 1) fetch_weights(ahead.address += ahead.step);
+    FERRULE_UNROLL for (int pass = 0; pass < Widened::kPasses; ++pass) {
+      // Or the compiler would hold on to the weights, for which no register is left.
+      asm("" : "+r"(b));
+      add_word<Widened>(sums, b, pass, [&](int r) FERRULE_LAMBDA {
+        return read<uint32_t>(a[r] + at + pass * kWordCodes);
+      });
+    }
+  }
+  prefetcher = ahead;
+}
+
 FERRULE_INLINE Vec as_floats(Words sums) {
   const auto singles = __builtin_convertvector(bits_as<SignedWords>(sums), Singles);
   return load(reinterpret_cast<const float*>(&singles));
@@ -172,7 +199,7 @@ FERRULE_INLINE Vec as_floats(Words sums) {
 template <class Dot, bool kIsShallow>
 FERRULE_INLINE bool encodes_in_registers(const IntegerBlock& block) {
   // Only AVX-512 stores part of a vector of codes in one instruction.
-  return Dot::kPasses == 1 && !kIsShallow && block.result->in_steps &&
+  return (Dot::kPasses == 1 || __is_same(Dot, Widened)) && !kIsShallow && block.result->in_steps &&
          (kLanes == 16 || block.region.columns % kLanes == 0);
 }
 
@@ -214,7 +241,11 @@ template <class Dot, bool kIsShallow, int kRows, int kVectors>
           read<Words>(block.column_zeros + v * kLanes) * totals[r];
     }
   }
-  accumulate<Dot, kIsShallow>(sums, block, row, prefetcher);
+  if constexpr (__is_same(Dot, Widened)) {
+    accumulate_widened(sums, block, row, prefetcher);
+  } else {
+    accumulate<Dot, kIsShallow>(sums, block, row, prefetcher);
+  }
   if (encodes_in_registers<Dot, kIsShallow>(block)) return encode(sums, block, row);
   FERRULE_UNROLL for (int r = 0; r < kRows; ++r) {
     FERRULE_UNROLL for (int v = 0; v < kVectors; ++v)
@@ -279,6 +310,31 @@ void multiply_by(const IntegerBlock& block) {
 
 void integer_product(const IntegerBlock& block) { multiply_by<Widening>(block); }
 
+#if defined(__AVX2__) && !defined(__AVX512BW__)
+void widened_product(const IntegerBlock& block) {
+  block.region.columns > kLanes ? multiply<Widened, false, 2>(block)
+                                : multiply<Widened, false, 1>(block);
+}
+
+void widen_codes(const uint8_t* const* sources, int64_t rows, int64_t depth, CodeRows y) {
+  const __m128i evens_first = _mm_setr_epi8(0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15);
+  for (int64_t row = 0; row < rows; ++row) {
+    const uint8_t* in = sources[row];
+    uint8_t* out = y.data + row * y.pitch;
+    int64_t word = 0;
+    for (; (word + 4) * kWordCodes <= depth; word += 4) {
+      const __m128i codes = _mm_shuffle_epi8(read<__m128i>(in + word * kWordCodes), evens_first);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(out + word * kWidenedWord),
+                          _mm256_cvtepu8_epi16(codes));
+    }
+    for (; word * kWordCodes < depth; ++word) {
+      const auto four = read<uint32_t>(in + word_start(word, depth));
+      const uint32_t pairs[] = {four & 0x00ff00ff, four >> 8 & 0x00ff00ff};
+      __builtin_memcpy(out + word * kWidenedWord, pairs, kWidenedWord);
+    }
+  }
+}
+#endif
 #ifdef __AVX2__
 void vnni_product(const IntegerBlock& block) { multiply_by<Vnni>(block); }
 #endif

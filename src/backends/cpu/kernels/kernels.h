@@ -211,6 +211,8 @@ using LayerNorm = void(Rows x, const float* factor, const float* offset, float e
 using Resample = void(const Blend&);
 
 using IntegerProduct = void(const IntegerBlock&);
+// Writes `depth` codes from each of sources[row] on as a row of y; see kWidenedWord.
+using WidenCodes = void(const uint8_t* const* sources, int64_t rows, int64_t depth, CodeRows y);
 // Writes the result from row `first` on. `y` is only room for the sums, and there is no epilogue.
 using DepthwiseCodes = void(const DepthwiseLines<uint8_t>&, const Requantization&, int64_t first);
 // Writes a region of a result from its sums, which it may overwrite.
@@ -264,6 +266,10 @@ struct Kernels {
   kernel::CopyBytes* copy_bytes;
   kernel::GreatestCodes* greatest_codes;
   kernel::SumCodes* sum_codes;
+
+  // Optional, in the place of dot products: the product of rows that were widened ahead.
+  kernel::IntegerProduct* widened_product = nullptr;
+  kernel::WidenCodes* widen_codes = nullptr;
 
   // Null without dot products of bfloat16.
   kernel::Product* bf16_product = nullptr;

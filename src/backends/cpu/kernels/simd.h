@@ -49,7 +49,8 @@ kernel::Spread spread;
 kernel::Softmax softmax;
 kernel::LayerNorm layer_norm;
 kernel::Resample resample;
-kernel::IntegerProduct integer_product, vnni_product, sdot_product;
+kernel::IntegerProduct integer_product, widened_product, vnni_product, sdot_product;
+kernel::WidenCodes widen_codes;
 kernel::DepthwiseCodes depthwise_codes;
 kernel::Requantize requantize;
 kernel::Quantize quantize;
@@ -81,13 +82,27 @@ FERRULE_INLINE Vec load(const float* p, Partial part) {
   return load(lanes);
 }
 
-FERRULE_INLINE void store(Vec v, float* p, Partial part) {
-  if constexpr (kIsAvx) return hn::BlendedStore(v, hn::FirstN(kTag, part.lanes), kTag, p);
-  float lanes[kLanes];
-  store(v, lanes);
-  for (int64_t i = 0; i < kLanes; ++i) {
-    if (i < part.lanes) p[i] = lanes[i];
+template <class Width>
+FERRULE_INLINE void store_by_halves(Width, hn::Vec<Width> v, float* p, int64_t lanes) {
+  if constexpr (constexpr int64_t kHalf = hn::MaxLanes(Width{}) / 2; kHalf == 0) {
+    if (lanes > 0) hn::StoreU(v, Width{}, p);
+  } else {
+    const hn::Half<Width> half;
+    auto rest = hn::LowerHalf(half, v);
+    if (lanes >= kHalf) {
+      hn::StoreU(rest, half, p);
+      rest = hn::UpperHalf(half, v);
+      p += kHalf;
+      lanes -= kHalf;
+    }
+    store_by_halves(half, rest, p, lanes);
   }
+}
+
+// AVX2 has a masked store too, but on AMD's processors it takes as long as 35 multiply-adds.
+FERRULE_INLINE void store(Vec v, float* p, Partial part) {
+  if constexpr (kLanes == 16) return hn::BlendedStore(v, hn::FirstN(kTag, part.lanes), kTag, p);
+  store_by_halves(kTag, v, p, part.lanes);
 }
 
 // `v` in the covered lanes and `other` in the rest.

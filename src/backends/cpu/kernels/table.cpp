@@ -42,6 +42,13 @@ constexpr Kernels table(const char* name, kernel::IntegerProduct* integer_produc
 #ifdef __aarch64__
 constinit const Kernels kKernels = table("neon", integer_product);
 constinit const Kernels kDotKernels = table("neondot", sdot_product);
+#elif defined(__AVX2__) && !defined(__AVX512BW__)
+constinit const Kernels kKernels = [] {
+  Kernels kernels = table("avx2", integer_product);
+  kernels.widened_product = widened_product;
+  kernels.widen_codes = widen_codes;
+  return kernels;
+}();
 #else
 constinit const Kernels kKernels = table(HWY_STR(FERRULE_ISA), integer_product);
 #endif

@@ -36,12 +36,18 @@ class IntegerProduct {
                              });
     Ints zeros = integer.weights.zeros;
     for (int64_t& zero : zeros) zero -= is_signed(codes.dtype()) ? 0 : 128;
-    if (std::ranges::count(zeros, 0) == conv.outputs) return;
+    if (std::ranges::count(zeros, 0) == conv.outputs) {
+      widens_ = planner.kernels().widened_product != nullptr && conv.groups == 1 &&
+                product_.panel_count() > 1 && indirection_.depth() >= kWordCodes;
+      return;
+    }
     zeros.resize(columns);
     column_zeros_ = planner.table(int_list(zeros).cast(DType::Int32));
   }
 
-  size_t scratch_bytes() const { return indirection_.scratch_bytes(); }
+  size_t scratch_bytes() const {
+    return table_bytes() + (widens_ ? tiling_.most_rows() * (widened_pitch() + sizeof(void*)) : 0);
+  }
 
   void operator()(const Frame& frame) const {
     const Requantization result = result_.in(frame);
@@ -51,6 +57,24 @@ class IntegerProduct {
   }
 
  private:
+  size_t table_bytes() const { return Workspace::aligned(indirection_.scratch_bytes()); }
+  int64_t widened_pitch() const {
+    return staggered(indirection_.taps() * words_ * kWidenedWord / 4) * 4;
+  }
+
+  // All the taps of a row become one.
+  SourcesOf<uint8_t> widened(const Kernels& kernels, const SourcesOf<uint8_t>& sources,
+                             std::byte* scratch) const {
+    const CodeRows rows{reinterpret_cast<uint8_t*>(scratch), widened_pitch()};
+    for (int64_t tap = 0; tap < indirection_.taps(); ++tap) {
+      kernels.widen_codes(sources.pointers + tap * sources.rows, sources.rows, indirection_.depth(),
+                          rows.from(0, tap * words_ * kWidenedWord));
+    }
+    auto* table = reinterpret_cast<const uint8_t**>(rows.from(sources.rows, 0).data);
+    for (int64_t row = 0; row < sources.rows; ++row) table[row] = rows.from(row, 0).data;
+    return {table, sources.rows};
+  }
+
   // For each byte of a packed column, where its weight lies in a filter, or -1 for a zero.
   Ints places(const IntegerConv& integer) const {
     const FilterStrides& strides = integer.strides;
@@ -99,19 +123,21 @@ class IntegerProduct {
 
   void multiply(const Frame& frame, const Tiling::Task& task, const Requantization& result,
                 std::byte* scratch) const {
-    const SourcesOf<uint8_t> sources =
+    SourcesOf<uint8_t> sources =
         indirection_.find(x_.in<uint8_t>(frame), frame.at<uint8_t>(padding_), task.rows, scratch);
+    const bool widens = widens_ && task.panels.size() > 1;
+    if (widens) sources = widened(frame.kernels, sources, scratch + table_bytes());
     const int32_t* packed = frame.at<int32_t>(packed_);
     const int32_t* zeros = frame.at<int32_t>(column_zeros_);
     for (int64_t panel = task.panels.begin; panel < task.panels.end; ++panel) {
       const int64_t next = panel + 1 < task.panels.end ? panel + 1 : task.next_panel;
       const Span columns = product_.columns_of(panel);
-      frame.kernels.integer_product({
+      (widens ? frame.kernels.widened_product : frame.kernels.integer_product)({
           .sources = sources.pointers,
           .source_offset = panel / panels_in_group_ * indirection_.depth(),
           .zeros = zero_ == 0 ? sources.zeros : nullptr,
-          .taps = indirection_.taps(),
-          .depth = indirection_.depth(),
+          .taps = widens ? 1 : indirection_.taps(),
+          .depth = widens ? indirection_.taps() * words_ * kWordCodes : indirection_.depth(),
           .zero = zero_,
           .panel = packed + product_.offset_of(panel),
           .column_sums = packed + product_.packed_size() + columns.begin,
@@ -134,6 +160,7 @@ class IntegerProduct {
   Tiling tiling_;
   Address padding_, packed_, column_zeros_;
   IntegerDestination result_;
+  bool widens_ = false;
 };
 
 Doubles units_of(const QuantizedWeights& weights, double factor) {
