@@ -8,31 +8,41 @@ struct Mapping {
   int64_t rows, columns;
 };
 
-// A function is a long chain of steps that each wait for the last, so several are worked at once.
-constexpr int kTogether = 4;
+// A function is a long chain of steps that each wait for the last, so two pairs of vectors are
+// worked at once. They lie side by side, or in narrow rows one above the other.
+constexpr int64_t kPair = 2 * kLanes;
 
 template <class Function>
 void map(Mapping m, Function function) {
   const bool dense = m.x.pitch == m.columns && m.y.pitch == m.columns &&
                      (m.after.data == nullptr || m.after.pitch == m.columns);
+  const int64_t rows = dense ? 1 : m.rows;
   const int64_t columns = dense ? m.rows * m.columns : m.columns;
-  for (int64_t row = 0; row < (dense ? 1 : m.rows); ++row) {
-    const float* x = m.x.data + row * m.x.pitch;
-    const float* after = m.after.from(row, 0).data;
-    float* y = m.y.data + row * m.y.pitch;
-    const auto put = [&](Vec value, int64_t c, auto part) FERRULE_LAMBDA {
-      store(after != nullptr ? value + load(after + c, part) : value, y + c, part);
-    };
+  for (int64_t row = 0; row < rows;) {
+    const int64_t down = columns < 2 * kPair && row + 1 < rows ? 1 : 0;
+    const int64_t across = down == 0 ? kPair : 0;
     int64_t done = 0;
-    for (; done + kTogether * kLanes <= columns; done += kTogether * kLanes) {
-      Vec values[kTogether];
-      FERRULE_UNROLL for (int i = 0; i < kTogether; ++i) values[i] =
-          function(load(x + done + i * kLanes));
-      FERRULE_UNROLL for (int i = 0; i < kTogether; ++i) put(values[i], done + i * kLanes, Whole{});
+    for (; done + across + kPair <= columns; done += across + kPair) {
+      const auto at = [&](Rows matrix, int i) FERRULE_LAMBDA {
+        return matrix.data + (row + i / 2 * down) * matrix.pitch + done + i / 2 * across +
+               i % 2 * kLanes;
+      };
+      Vec values[4];
+      FERRULE_UNROLL for (int i = 0; i < 4; ++i) values[i] = function(load(at(m.x, i)));
+      if (m.after.data != nullptr) {
+        FERRULE_UNROLL for (int i = 0; i < 4; ++i) values[i] = values[i] + load(at(m.after, i));
+      }
+      FERRULE_UNROLL for (int i = 0; i < 4; ++i) store(values[i], at(m.y, i));
     }
-    for_each_vector(columns - done, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      put(function(load(x + done + c, part)), done + c, part);
-    });
+    for (int64_t r = row; r <= row + down && done < columns; ++r) {
+      for_each_vector(columns - done, [&](int64_t c, auto part) FERRULE_LAMBDA {
+        Vec value = function(load(m.x.data + r * m.x.pitch + done + c, part));
+        if (m.after.data != nullptr)
+          value = value + load(m.after.data + r * m.after.pitch + done + c, part);
+        store(value, m.y.data + r * m.y.pitch + done + c, part);
+      });
+    }
+    row += 1 + down;
   }
 }
 

@@ -150,7 +150,19 @@ FERRULE_INLINE Vec sine(Vec x) {
 }
 
 // x * sigmoid(t)
-FERRULE_INLINE Vec gated(Vec x, Vec t) { return x / (splat(1) + exp2(t * splat(-1.44269504F))); }
+FERRULE_INLINE Vec gated(Vec x, Vec t) {
+  const Vec slope = splat(-1.44269504F);
+  if constexpr (kLanes == 16) return x / (splat(1) + exp2(t * slope));
+  // exp2() again, with its first and last products fused into their neighbours.
+  const Vec bounded = clamp(t, splat(-88.9F), splat(88));
+  const Vec bias = splat(0x1.8p23F + 127);
+  const Vec exponent = hn::MulAdd(bounded, slope, bias);
+  const Vec fraction = polynomial(hn::MulAdd(bounded, slope, bias - exponent), 0.00133002572F,
+                                  0.00966975086F, 0.0555056041F, 0.240222813F, 0.693147181F, 1.0F);
+  const hn::RebindToUnsigned<Tag> bits;
+  const Vec power = hn::BitCast(kTag, hn::ShiftLeft<23>(hn::BitCast(bits, exponent)));
+  return x / hn::MulAdd(fraction, power, splat(1));
+}
 
 FERRULE_INLINE Vec tanh(Vec x) {
   const Vec e = expm1(hn::Abs(x) * splat(-2));
