@@ -63,9 +63,7 @@ TensorType GridSample::infer(const Operands& in) const {
 }
 
 AxisTaps GridSample::taps(double coordinate, int64_t size) const {
-  const auto length = static_cast<double>(size);
-  const double position = brought_near(
-      *this, ((coordinate + 1) * (align_corners ? length - 1 : length) - !align_corners) / 2, size);
+  const double position = brought_near(*this, this->position(coordinate, size), size);
   AxisTaps result;
   if (std::isnan(position)) return result;
   const double whole = mode == Nearest ? std::nearbyint(position) : std::floor(position);

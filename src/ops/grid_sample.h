@@ -20,6 +20,11 @@ struct GridSample {
   TensorType infer(const Operands& in) const;
   void evaluate(const Inputs& in, Tensor& y) const;
 
+  // Where one of the grid's numbers lies along an axis, in pixels.
+  double position(double coordinate, int64_t size) const {
+    const auto length = static_cast<double>(size);
+    return ((coordinate + 1) * (align_corners ? length - 1 : length) - !align_corners) / 2;
+  }
   // What one of the grid's numbers reads along an axis. NaN reads nothing.
   AxisTaps taps(double coordinate, int64_t size) const;
 };

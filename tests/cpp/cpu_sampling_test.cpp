@@ -4,6 +4,7 @@
 #include "ops/gather.h"
 #include "ops/grid_sample.h"
 #include "ops/roi_align.h"
+#include "ops/unary.h"
 
 namespace ferrule::test {
 namespace {
@@ -22,7 +23,10 @@ void add_grid_sample(Net& net) {
   const Shape x = random_images(net);
   const GridSample op{static_cast<GridSample::Mode>(net.between(0, 2)),
                       static_cast<GridSample::Padding>(net.between(0, 2)), net.chance(0.5)};
-  Value* grid = net.input({x[0], net.between(2, 9), net.between(2, 9), 2}, 1);
+  // The smaller scale keeps long runs of points inside the image.
+  Value* grid =
+      net.input({x[0], net.between(2, 9), net.between(2, 19), 2}, net.one_of({0.2F, 1.0F}));
+  if (net.chance(0.2)) grid = net.add(Cast{DType::Float64}, {grid});
   net.output(net.epilogue(net.add(op, {net.input(x), grid}), 1));
 }
 

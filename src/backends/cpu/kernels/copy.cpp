@@ -116,6 +116,31 @@ void transpose(Strided x, Strided y, int64_t rows, int64_t columns) {
     copy_singly(from(x, even_rows, 0), from(y, even_rows, 0), rows - even_rows, columns);
 }
 
+// With kTaps fixed, their places and weights stay in registers along a row.
+template <int kTaps>
+void blend_rows(const Blend& blend) {
+  const Blend b = blend;
+  const int64_t taps = kTaps > 0 ? kTaps : b.taps;
+  for (int64_t row = 0; row < b.rows; ++row) {
+    const int32_t* __restrict index = b.index + row * taps;
+    const float* __restrict weight = b.weight + row * taps;
+    float* out = b.y.data + row * b.y.pitch;
+    if (b.columns == 1) {
+      float sum = b.x.data[index[0] * b.x.pitch] * weight[0];
+      for (int64_t t = 1; t < taps; ++t) sum += b.x.data[index[t] * b.x.pitch] * weight[t];
+      *out = sum;
+      continue;
+    }
+    for_each_vector(b.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
+      Vec sum = load(b.x.data + index[0] * b.x.pitch + c, part) * splat(weight[0]);
+      for (int64_t t = 1; t < taps; ++t) {
+        sum = hn::MulAdd(load(b.x.data + index[t] * b.x.pitch + c, part), splat(weight[t]), sum);
+      }
+      store(sum, out + c, part);
+    });
+  }
+}
+
 }  // namespace
 
 void copy(Strided x, Strided y, int64_t rows, int64_t columns) {
@@ -143,25 +168,8 @@ void copy_bytes(StridedOf<uint8_t> x, StridedOf<uint8_t> y, int64_t rows, int64_
 }
 
 void resample(const Blend& blend) {
-  const Blend b = blend;
-  for (int64_t row = 0; row < b.rows; ++row) {
-    const int32_t* index = b.index + row * b.taps;
-    const float* weight = b.weight + row * b.taps;
-    float* out = b.y.data + row * b.y.pitch;
-    if (b.columns == 1) {
-      float sum = b.x.data[index[0] * b.x.pitch] * weight[0];
-      for (int64_t t = 1; t < b.taps; ++t) sum += b.x.data[index[t] * b.x.pitch] * weight[t];
-      *out = sum;
-      continue;
-    }
-    for_each_vector(b.columns, [&](int64_t c, auto part) FERRULE_LAMBDA {
-      Vec sum = load(b.x.data + index[0] * b.x.pitch + c, part) * splat(weight[0]);
-      for (int64_t t = 1; t < b.taps; ++t) {
-        sum = hn::MulAdd(load(b.x.data + index[t] * b.x.pitch + c, part), splat(weight[t]), sum);
-      }
-      store(sum, out + c, part);
-    });
-  }
+  if (blend.taps == 2) return blend_rows<2>(blend);
+  blend.taps == 4 ? blend_rows<4>(blend) : blend_rows<0>(blend);
 }
 
 }  // namespace ferrule::cpu::FERRULE_ISA
