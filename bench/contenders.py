@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import native
 import numpy as np
 from numpy.typing import NDArray
 
@@ -49,6 +50,9 @@ def onnxruntime() -> Loader:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = entrant.threads
         options.log_severity_level = 3
+        if not any(map(native.has_flag, ("avx512_vnni", "avx_vnni"))):
+            # Or its INT8 sums would saturate.
+            options.add_session_config_entry("session.x64quantprecision", "1")
         session = onnxruntime.InferenceSession(entrant.path, options, ["CPUExecutionProvider"])
         return lambda feed: session.run(None, feed)
 
