@@ -87,9 +87,9 @@ T apply_to_integers(const Binary& op, T a, T b) {
     case Mul: return bits * b;
     case Div: case Mod: return integer_divide(op, a, b);
     case Pow: return integer_power(a, b);
-    case And: case BitwiseAnd: return a & b;
-    case Or: case BitwiseOr: return a | b;
-    case Xor: case BitwiseXor: return a ^ b;
+    case BitwiseAnd: return a & b;
+    case BitwiseOr: return a | b;
+    case BitwiseXor: return a ^ b;
     case BitShift: return shift(op, a, b);
     default: return a < 0 ? bits * b : bits;  // PRelu
       // clang-format on
@@ -120,6 +120,17 @@ void compare(Binary::Kind kind, const T* a, const T* b, uint8_t* y, int64_t coun
   // Without branches, which would be guessed wrong half the time.
   for (int64_t i = 0; i < count; ++i)
     y[i] = (if_less & (a[i] < b[i])) | (if_equal & (a[i] == b[i]));
+}
+
+// By how many of the two are true.
+void join_flags(Binary::Kind kind, const Tensor& left, const Tensor& right, Tensor& y) {
+  const auto* a = static_cast<const uint8_t*>(left.data());
+  const auto* b = static_cast<const uint8_t*>(right.data());
+  auto* out = static_cast<uint8_t*>(y.data());
+  const bool if_one = kind != And;
+  const bool if_both = kind != Xor;
+  for (int64_t i = 0, count = y.size(); i < count; ++i)
+    out[i] = (if_one & ((a[i] != 0) ^ (b[i] != 0))) | (if_both & (a[i] != 0) & (b[i] != 0));
 }
 
 // Elements are widened this many at a time, so that the wide copies stay in L1.
@@ -213,6 +224,9 @@ TensorType Binary::infer(const Operands& in) const {
 }
 
 void Binary::evaluate(const Inputs& in, Tensor& y) const {
+  if (is_logical(kind))
+    return join_flags(kind, broadcast_tensor(in[0], y.shape()), broadcast_tensor(in[1], y.shape()),
+                      y);
   // Only Pow mixes types.
   with_wide_type(is_float(in[1].dtype()) ? in[1].dtype() : in[0].dtype(), [&]<class T>(T) {
     BlockReader<T> left(in[0], y.shape());

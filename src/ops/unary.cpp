@@ -196,6 +196,11 @@ TensorType Unary::infer(const Operands& in) const {
 }
 
 void Unary::evaluate(const Inputs& in, Tensor& y) const {
+  if (kind == Not) {
+    const auto* flags = static_cast<const uint8_t*>(in[0].data());
+    std::transform(flags, flags + y.size(), static_cast<uint8_t*>(y.data()), std::logical_not{});
+    return;
+  }
   if (is_integer(y.dtype()) && is_exact_on_integers(kind)) {
     std::vector<uint64_t> values = read_as<uint64_t>(in[0]);
     const bool has_sign = is_signed(y.dtype());

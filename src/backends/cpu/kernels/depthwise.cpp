@@ -68,6 +68,7 @@ struct Sliding {
 };
 
 // Any width, stride and dilation.
+template <bool kAtEdge>
 struct General {
   template <class T, class Read>
   static FERRULE_INLINE void add_row(Vec (&sums)[kRun], const DepthwiseLines<T>& row,
@@ -77,7 +78,7 @@ struct General {
       const Vec weight = load(taps + k * kLanes);
       FERRULE_UNROLL for (int i = 0; i < kRun; ++i) {
         const int64_t j = i * row.stride + k * row.dilation;
-        if (j < run.first || j >= run.last) continue;
+        if (kAtEdge && (j < run.first || j >= run.last)) continue;
         sums[i] = hn::MulAdd(read(x + (run.start + j) * row.pitch), weight, sums[i]);
       }
     }
@@ -147,7 +148,7 @@ void convolve(const DepthwiseLines<T>& lines) {
       if (try_sliding<5, 1, Own>(row) || try_sliding<5, 2, Own>(row) || try_sliding<7, 1, Own>(row))
         continue;
     }
-    convolve_line<General, General, Pick>(row);
+    convolve_line<General<false>, General<true>, Pick>(row);
   }
 }
 

@@ -26,6 +26,17 @@ struct PoolAxis {
 
   bool has_empty_window() const { return std::ranges::count(outputs, 0, &Taps::count) > 0; }
 
+  // How many windows are this one, moved on by a pixel each.
+  int64_t alike_from(int64_t first) const {
+    int64_t count = 1;
+    for (const Taps& own = outputs[first]; first + count < std::ssize(outputs); ++count) {
+      const Taps& next = outputs[first + count];
+      if (next.start != own.start + count || next.count != own.count || next.factor != own.factor)
+        break;
+    }
+    return count;
+  }
+
   void add(int64_t start, int64_t count, int64_t divisor) {
     outputs.push_back({start, count, 1 / static_cast<float>(std::max<int64_t>(divisor, 1))});
     longest = std::max(longest, count);
@@ -113,11 +124,13 @@ struct Pooling {
     }
     if (slab.count != 1 || slab.factor != 1)
       reduce(frame.kernels, slices, slab, slices.pitch, columns);
-    int64_t pixel = 0;
-    for (const PoolAxis::Taps& taps : across.outputs) {
+    for (int64_t pixel = 0; pixel < std::ssize(across.outputs);) {
+      const PoolAxis::Taps& taps = across.outputs[pixel];
+      const int64_t count = out.pitch == x.channels ? across.alike_from(pixel) : 1;
       reduce(frame.kernels,
              RowsOf<Out>{columns + taps.start * x.channels, across.dilation * x.channels}, taps,
-             x.channels, out.from(pixel++, 0).data);
+             count * x.channels, out.from(pixel, 0).data);
+      pixel += count;
     }
   }
 
