@@ -106,6 +106,26 @@ TEST(CpuElementwise, BroadcastArithmetic) {
   expect_tuned(check_against_reference(400, build), {"arithmetic"});
 }
 
+TEST(CpuElementwise, ChainsOfArithmetic) {
+  const auto build = [](Net& net) {
+    const Shape shape = random_shape(net, 1);
+    Value* first = net.input(shape);
+    Value* x = first;
+    for (int64_t links = net.between(2, 6); links > 0; --links) {
+      Shape reduced = shape;
+      for (int64_t& size : reduced) size = net.chance(0.5) ? size : 1;
+      Value* other = net.chance(0.2)   ? net.one_of({first, x})
+                     : net.chance(0.5) ? net.weights(reduced)
+                                       : net.input(net.chance(0.5) ? shape : reduced);
+      const Binary op{net.one_of({Binary::Add, Binary::Sub, Binary::Mul, Binary::Max})};
+      x = net.add(op, net.chance(0.5) ? Values{x, other} : Values{other, x});
+      if (net.chance(0.3)) x = net.add(Unary(net.one_of({Unary::Relu, Unary::Neg})), {x});
+      if (links == 1 || net.chance(0.1)) net.output(x);
+    }
+  };
+  expect_tuned(check_against_reference(150, build), {"arithmetic"});
+}
+
 TEST(CpuElementwise, NaNSurvivesMaxima) {
   const auto build = [](Net& net) {
     Tensor data = net.random({1, net.channels(), 5, 6});

@@ -161,6 +161,16 @@ TEST(CpuPlanner, SumGoesOverASpentResidual) {
   EXPECT_LT(arena, 2 * sizeof(float) * element_count(wide->type.shape()));
 }
 
+TEST(CpuPlanner, ArithmeticInARowKeepsNothingBetween) {
+  Net net(0);
+  Value* x = net.input(net.random({2, 32, 16, 16}));
+  Value* gated = net.add(Binary{Binary::Mul}, {x, net.input(net.random({2, 32, 1, 1}))});
+  Value* sum = net.add(Unary(Unary::Relu), {net.add(Binary{Binary::Add}, {x, gated})});
+  net.output(net.add(Binary{Binary::Sub}, {sum, x}));
+  cpu::Resources resources{cpu::choose_kernels(), ThreadPool(1)};
+  EXPECT_EQ(cpu::Planner(resources, net.graph.clone()).finish().steps.size(), 1);
+}
+
 TEST(CpuPlanner, GrowingConcatsCopyNothing) {
   const auto build = [](Net& net) {
     Values parts{conv(net, net.input(net.random({1, 1, 5, 6})), net.channels())};

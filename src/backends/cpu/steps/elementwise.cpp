@@ -8,8 +8,15 @@
 namespace ferrule::cpu {
 namespace {
 
-// y = activation(a), or activation(a with b). Any of the three may be codes, which are floats only
-// in scratch, a block at a time.
+// More arithmetic on a result, while its block is in L1.
+struct Link {
+  Arithmetic arithmetic;
+  bool other_is_first;
+  Activation activation;
+};
+
+// y = activation(a), or activation(a with b), and then the links. Any of the three may be codes,
+// which are floats only in scratch, a block at a time.
 struct Mapping {
   // Two blocks stay in L1.
   static constexpr int64_t kBlock = 2048;
@@ -18,6 +25,9 @@ struct Mapping {
   Activation activation{};
   std::array<std::optional<Grid>, 2> grids{};
   std::optional<Rounding> rounding{};
+  // Their operands are the views from kFirstLink on.
+  std::vector<Link> links{};
+  static constexpr size_t kFirstLink = 3;
 
   bool meets_codes() const { return grids[0] || grids[1] || rounding; }
 
@@ -39,14 +49,24 @@ struct Mapping {
       kernels.activate(activation, latest, {}, y, rows, columns);
       latest = y;
     }
+    for (size_t i = 0; i < links.size(); ++i) {
+      Strided a{y.data, y.pitch, 1};
+      Strided b = m[kFirstLink + i].strided();
+      if (links[i].other_is_first) std::swap(a, b);
+      kernels.combine(links[i].arithmetic, a, b, y, rows, columns);
+      if (links[i].activation.kind != Activation::None)
+        kernels.activate(links[i].activation, y, {}, y, rows, columns);
+    }
     if (rounding) kernels.quantize(latest, *rounding, m[0].rows<uint8_t>(), rows, columns);
   }
 };
 
-// The operands are the node's first inputs, and the result goes through `encoding` if there is one.
-// It lies in the order of the first operand that is not broadcast, or else row-major.
+// The operands are the node's first inputs, and then the links' `others`; the result goes through
+// `encoding` if there is one. It lies in the order of the first operand that is not broadcast, or
+// else row-major.
 void add_mapping(Planner& planner, std::string_view kernel, const Node& node, Mapping mapping,
-                 const Value* result, const std::optional<Encoding>& encoding) {
+                 const Value* result, const std::optional<Encoding>& encoding,
+                 const std::vector<View>& others = {}) {
   const Shape shape = result->type.shape();
   std::vector<View> views(1);
   std::optional<Ints> order;
@@ -58,7 +78,7 @@ void add_mapping(Planner& planner, std::string_view kernel, const Node& node, Ma
     if (!order && is_whole && !input->constant && element_count(shape) > 1)
       order = views.back().layout.order();
   }
-  View& y = views[0];
+  View y;
   if (encoding) {
     mapping.rounding = encoding->rounding;
     y = encoding->place(planner, order.value_or(iota(shape.size())));
@@ -67,9 +87,12 @@ void add_mapping(Planner& planner, std::string_view kernel, const Node& node, Ma
               : planner.allocate(DType::Float32, shape, iota(shape.size()));
     planner.bind(result, y);
   }
+  views[0] = y;
   for (size_t i = 1; i < views.size(); ++i)
     views[i] = operand_for(planner, views[i], y, mapping.arithmetic && !mapping.grids[i - 1]);
-  const Walk walk(planner, views, false, mapping.meets_codes() ? Mapping::kBlock : kTaskElements);
+  for (const View& other : others) views.push_back(operand_for(planner, other, y, true));
+  const bool is_blocked = mapping.meets_codes() || !others.empty();
+  const Walk walk(planner, views, false, is_blocked ? Mapping::kBlock : kTaskElements);
   const auto run = [walk, mapping](const Frame& frame) {
     frame.team.parallel_for(walk.task_count(), [&](int64_t task, int thread) {
       auto* scratch = reinterpret_cast<float*>(frame.scratch(thread));
@@ -121,37 +144,83 @@ bool plan_activation(Planner& planner, const Node& node) {
   return true;
 }
 
-// Squeeze and excite: a gate for each channel of each image, ahead of a pointwise convolution.
-bool plan_gate(Planner& planner, const Node& node) {
-  const Node* conv = node.op.name() == "Mul" ? pointwise_user(node.output()) : nullptr;
-  if (conv == nullptr) return false;
+// Squeeze and excite: which input is a gate for each channel of each image, ahead of a pointwise
+// convolution.
+std::optional<size_t> gate_of(const Node& node) {
+  if (node.op.name() != "Mul" || pointwise_user(node.output()) == nullptr) return std::nullopt;
   const Shape shape = node.output()->type.shape();
   Shape by_channel(shape.size(), 1);
   std::copy_n(shape.begin(), 2, by_channel.begin());
   const size_t gate = node.input(0)->type.shape() == by_channel ? 0 : 1;
   if (node.input(gate)->type.shape() != by_channel || node.input(1 - gate)->type.shape() != shape)
-    return false;
-  const Matrix factor = planner.matrix(planner.view(node.input(gate)), channels_last(shape.size()));
-  plan_with_prologue(planner, *conv, node.input(1 - gate), {factor, planner.zeros(shape[1])});
-  return true;
+    return std::nullopt;
+  return gate;
 }
 
-bool plan_arithmetic(Planner& planner, const Node& node) {
-  if (!is_plain_float(node)) return false;
-  if (plan_gate(planner, node)) return true;
+void plan_gate(Planner& planner, const Node& node, size_t gate) {
+  const Shape shape = node.output()->type.shape();
+  const Matrix factor = planner.matrix(planner.view(node.input(gate)), channels_last(shape.size()));
+  plan_with_prologue(planner, *pointwise_user(node.output()), node.input(1 - gate),
+                     {factor, planner.zeros(shape[1])});
+}
+
+std::optional<Arithmetic> arithmetic_of(const Node& node) {
   constexpr std::pair<Binary::Kind, Arithmetic> kKinds[] = {
       {Binary::Add, Arithmetic::Add},    {Binary::Sub, Arithmetic::Sub},
       {Binary::Mul, Arithmetic::Mul},    {Binary::Div, Arithmetic::Div},
       {Binary::Max, Arithmetic::Max},    {Binary::Min, Arithmetic::Min},
       {Binary::PRelu, Arithmetic::PRelu}};
-  const Arithmetic arithmetic = std::ranges::find(kKinds, node.op.as<Binary>()->kind,
-                                                  &std::pair<Binary::Kind, Arithmetic>::first)
-                                    ->second;
+  const auto* op = node.op.as<Binary>();
+  for (const auto& [kind, arithmetic] : kKinds) {
+    if (op != nullptr && op->kind == kind && is_plain_float(node)) return arithmetic;
+  }
+  return std::nullopt;
+}
+
+// An activation that ends in codes is better left to their table.
+Activation absorb_float_activation(Planner& planner, const Value*& result) {
+  return Encoding::after(result) ? Activation{} : absorb_activation(planner, result);
+}
+
+// Moves `result` on, and returns the links' other operands. Those that are not broadcast must lie
+// as the node's own do, so that joining changes no layout.
+std::vector<View> absorb_links(Planner& planner, const Node& node, const Value*& result,
+                               std::vector<Link>& links) {
+  const Shape shape = result->type.shape();
+  const auto order_of = [&](const Value* x) {
+    const bool has_say = !x->constant && planner.coded(x) == nullptr && x->type.shape() == shape;
+    return has_say ? planner.view(x).layout.order() : Ints{};
+  };
+  Ints order = order_of(node.input(0));
+  if (order.empty()) order = order_of(node.input(1));
+  std::vector<View> others;
+  while (!order.empty() && Mapping::kFirstLink + links.size() < Walk::kMostViews) {
+    const Node* user = result->sole_user();
+    const std::optional<Arithmetic> kind = user != nullptr ? arithmetic_of(*user) : std::nullopt;
+    if (!kind || user->output()->type.shape() != shape || gate_of(*user)) break;
+    const bool other_is_first = user->input(0) != result;
+    const Value* other = user->input(other_is_first ? 0 : 1);
+    if (!planner.is_ready(other) || planner.coded(other) != nullptr) break;
+    if (const Ints own = order_of(other); !own.empty() && own != order) break;
+    others.push_back(planner.view(other));
+    planner.absorb(*user);
+    result = user->output();
+    links.push_back({*kind, other_is_first, absorb_float_activation(planner, result)});
+  }
+  return others;
+}
+
+bool plan_arithmetic(Planner& planner, const Node& node) {
+  Mapping mapping{arithmetic_of(node)};
+  if (!mapping.arithmetic) return false;
+  if (const std::optional<size_t> gate = gate_of(node)) {
+    plan_gate(planner, node, *gate);
+    return true;
+  }
   const Value* result = node.output();
-  const Activation activation =
-      Encoding::after(result) ? Activation{} : absorb_activation(planner, result);
-  add_mapping(planner, "arithmetic", node, {arithmetic, activation}, result,
-              Encoding::after(result));
+  mapping.activation = absorb_float_activation(planner, result);
+  const std::vector<View> others = absorb_links(planner, node, result, mapping.links);
+  add_mapping(planner, "arithmetic", node, mapping, result, Encoding::after(result), others);
   return true;
 }
 

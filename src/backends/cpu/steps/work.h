@@ -71,7 +71,7 @@ View operand_for(Planner& planner, const View& x, const View& y, bool may_repeat
 // in which the first lies in memory.
 class Walk {
  public:
-  static constexpr size_t kMostViews = 3;
+  static constexpr size_t kMostViews = 6;
 
   // A matrix of a view's elements.
   struct Block {
