@@ -141,6 +141,17 @@ TEST(CpuElementwise, NaNSurvivesMaxima) {
   expect_tuned(check_against_reference(20, build), {"pool", "reduce"});
 }
 
+TEST(CpuReduce, ExtremesOfInfinities) {
+  const auto build = [](Net& net) {
+    for (const double infinity : {-HUGE_VAL, HUGE_VAL}) {
+      Value* x = net.input(filled(DType::Float32, {3, net.channels()}, infinity));
+      for (const Reduce::Kind kind : {Reduce::Max, Reduce::Min})
+        net.output(net.add(Reduce{kind}, {x, net.ints({net.between(0, 1)})}));
+    }
+  };
+  expect_tuned(check_against_reference(10, build, 0), {"reduce"});
+}
+
 TEST(CpuReduce, AnyAxes) {
   const auto build = [](Net& net) {
     const Shape shape = random_shape(net, 1);

@@ -56,6 +56,8 @@ FERRULE_INLINE Vec fold_row(int64_t columns, const Term& term) {
   }
   if constexpr (Kind::kStart == 0) return hn::SumOfLanes(kTag, total);
   if (!hn::AllTrue(kTag, hn::Eq(total, total))) return splat(__builtin_nanf(""));
+  // Highway's emulated vectors start from the largest finite number.
+  if (!kIsAvx && hn::AllTrue(kTag, hn::Eq(total, splat(Kind::kStart)))) return total;
   return Kind::kStart < 0 ? hn::MaxOfLanes(kTag, total) : hn::MinOfLanes(kTag, total);
 }
 
