@@ -3,6 +3,7 @@
 PYTHON ?= python3
 JOBS ?= $(shell nproc)
 WITH_CUDA := ON
+CLANG := clang++-19
 CLANG_FORMAT := clang-format-19
 CLANG_TIDY := $$(command -v clang-tidy-22 || echo clang-tidy-19) --quiet
 
@@ -20,7 +21,8 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CXX
 export LC_CTYPE ?= C.UTF-8
 
-.PHONY: demo test test-judged test-all test-gpu judges engines sdk cuda cuda-toolkit lint docs api format bench sanitize install dist tools clean
+.PHONY: demo test test-judged test-heavy test-clang test-all test-gpu judges engines sdk cuda cuda-toolkit clang \
+  lint docs api format bench sanitize install dist tools clean
 .NOTPARALLEL:
 
 # The demo does not need the CUDA engine, so that is left out unless it has been built already.
@@ -43,17 +45,28 @@ JUDGED := formats/test_paddle_models.py formats/test_paddle_operators.py formats
 test-judged: install judges
 	$(PYTEST) -m heavy $(IN_PARALLEL) $(addprefix tests/python/,$(JUDGED))
 
-test-all: cuda-toolkit engines judges test lint sanitize test-aarch64 dist
-	$(PACKAGES) golang-go debootstrap
+test-heavy: test-release engines judges clang dist
+	$(PACKAGES) golang-go debootstrap qemu-user
 	$(PACKAGES) chromium || echo "Without Chromium, the report is not tested in a browser."
-	$(PYTEST) -m heavy
+	$(PYTEST) -m heavy $(IN_PARALLEL) --ignore tests/python/backends/test_aarch64.py
+
+test-all: cuda-toolkit engines sanitize test-aarch64 test test-clang test-heavy lint
 
 # PyTorch, Paddle, OpenMMLab, Ray and the other tools that the heavy tests compare with.
 judges: tools
 	$(PIP) --group heavy
 	$(PIP) --no-deps --group openmmlab
 
+# The Python tests again, on a package that Clang has built.
+test-clang: test-release engines clang
+	$(PIP) --group test
+	CXX=$(CLANG) CCACHE_BASEDIR=$(CURDIR) $(PIP) --upgrade --no-deps --no-build-isolation \
+	  --target build/clang/packages --config-settings=build-dir=build/clang .
+	PYTHONPATH=$(abspath build/clang/packages) $(PYTEST) -m 'not heavy' $(IN_PARALLEL) --ignore tests/python/project
+
+# Clang builds these too.
 sanitize: test-asan test-tsan
+test-asan test-tsan: clang
 test-asan: export LSAN_OPTIONS := suppressions=$(abspath tests/cpp/leaks.supp)
 
 # The four CPU engines. The plug-ins are built whenever their SDK is there.
@@ -148,6 +161,9 @@ bench: engines judges
 install: tools
 	$(PIP) --verbose --no-build-isolation --config-settings=build-dir=build/wheel \
 	  --config-settings=cmake.define.FERRULE_CUDA=$(WITH_CUDA) .
+
+clang:
+	$(PACKAGES) clang-19 libclang-rt-19-dev llvm-19
 
 tools:
 	$(PACKAGES) g++ cmake ninja-build ccache patchelf python3-dev python3-venv libhwy-dev libprotozero-dev \

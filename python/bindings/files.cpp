@@ -2,8 +2,8 @@
 #include <list>
 
 #include "bindings.h"
-#include "core/file.h"
-#include "core/temporary.h"
+#include "core/platform/file.h"
+#include "core/platform/temporary.h"
 
 namespace ferrule::python {
 namespace {

@@ -11,12 +11,6 @@
 namespace ferrule {
 namespace {
 
-bool is_known(const Value* value) { return value == nullptr || value->constant; }
-
-bool is_eight_bit(const Value* value) {
-  return value->type.dtype == DType::UInt8 || value->type.dtype == DType::Int8;
-}
-
 bool is_positive_normal(float scale) { return std::isnormal(scale) && scale > 0; }
 
 // The axis of the output channels in a node's weights.
@@ -33,7 +27,8 @@ std::optional<size_t> output_axis(const Node& node, size_t rank) {
 Tensor real_constant(const Value& value) {
   if (value.produced_by<Dequantize>() == nullptr) return value.constant;
   const Node& node = *value.producer;
-  return std::ranges::all_of(node.inputs, is_known) ? node.op.run(node.constants())[0] : Tensor();
+  return std::ranges::all_of(node.inputs, is_constant_or_omitted) ? node.op.run(node.constants())[0]
+                                                                  : Tensor();
 }
 
 }  // namespace
@@ -46,8 +41,9 @@ std::optional<QuantParams> qparams_of(const Node& node) {
   const Tensor& scale = node.input(1)->constant;
   const bool divides_in_float32 = quantize == nullptr || quantize->precision == 0 ||
                                   dtype_from_onnx(quantize->precision) == DType::Float32;
-  if (real->type.dtype != DType::Float32 || !is_eight_bit(quantized) || !divides_in_float32 ||
-      !scale || scale.size() != 1 || scale.dtype() != DType::Float32 || !is_known(node.input(2))) {
+  if (real->type.dtype != DType::Float32 || !is_eight_bit(quantized->type.dtype) ||
+      !divides_in_float32 || !scale || scale.size() != 1 || scale.dtype() != DType::Float32 ||
+      !is_constant_or_omitted(node.input(2))) {
     return std::nullopt;
   }
   const QuantParams found{
@@ -71,12 +67,12 @@ Value* add_dequantize(Builder& graph, Value* quantized, const QuantParams& qpara
 
 std::optional<QuantizedWeights> QuantizedWeights::of(const Node& node, const Value* weights) {
   const auto* op = weights->produced_by<Dequantize>();
-  if (op == nullptr || !std::ranges::all_of(weights->producer->inputs, is_known))
+  if (op == nullptr || !std::ranges::all_of(weights->producer->inputs, is_constant_or_omitted))
     return std::nullopt;
   const Node& source = *weights->producer;
   const Tensor& values = source.input(0)->constant;
   const std::optional<size_t> axis = output_axis(node, values.rank());
-  if (!axis || !is_eight_bit(source.input(0)) || values.size() <= 0) return std::nullopt;
+  if (!axis || !is_eight_bit(values.dtype()) || values.size() <= 0) return std::nullopt;
   Floats scales = read_as<float>(source.input(1)->constant);
   const bool is_by_output =
       scales.size() == 1 || (op->granularity.block_size == 0 &&

@@ -6,6 +6,8 @@
 
 namespace ferrule {
 
+inline bool is_eight_bit(DType dtype) { return dtype == DType::UInt8 || dtype == DType::Int8; }
+
 // The parameters of a QuantizeLinear or DequantizeLinear between float32 and eight bits, if it has
 // one constant scale and zero point.
 std::optional<QuantParams> qparams_of(const Node& node);

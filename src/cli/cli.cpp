@@ -6,7 +6,7 @@
 
 #include "cli/command.h"
 #include "cli/terminal.h"
-#include "core/temporary.h"
+#include "core/platform/temporary.h"
 #include "ferrule/version.h"
 
 namespace ferrule::cli {

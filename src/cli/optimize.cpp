@@ -8,7 +8,7 @@
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "workflows/optimize/summary.h"
 
 namespace ferrule::cli {

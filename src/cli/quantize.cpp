@@ -7,7 +7,7 @@
 #include "cli/shared_options.h"
 #include "cli/terminal.h"
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 
 namespace ferrule::cli {
 namespace {

@@ -1,7 +1,7 @@
 // The bytes of a model or of its weights, in a file or in the caller's memory.
 #pragma once
 
-#include "core/file.h"
+#include "core/platform/file.h"
 
 namespace ferrule {
 

@@ -1,4 +1,4 @@
-// Asking what kind of operator a node has. Schema describes the traits.
+// Asking what kind of operator and inputs a node has. Schema describes the traits.
 #pragma once
 
 #include <algorithm>
@@ -15,6 +15,10 @@ inline bool only_selects(const Node& node) {
   return node.op.is_view() || node.op.schema().only_selects;
 }
 inline bool reads_only_shape(const Node& node) { return node.op.schema().reads_only_shape; }
+
+inline bool is_constant_or_omitted(const Value* input) {
+  return input == nullptr || input->constant;
+}
 
 // For sets that no trait describes, such as the operators on which one engine has a fault.
 inline bool is_one_of(const Node& node, std::initializer_list<std::string_view> types) {

@@ -25,23 +25,26 @@ struct Function {
   Unary::Kind kind;
   std::string_view name;
   double (*apply)(double x, double alpha, double beta);
+  bool is_activation;
   Parameter alpha{};
   Parameter beta{};
   int opset = kBaseOpset;
 };
 
 // A row of the table: the kind, its name, and its formula in x, a (alpha) and b (beta).
-#define FUNCTION(kind, formula)                                                      \
+#define ROW(kind, formula)                                                           \
   Unary::kind, #kind,                                                                \
       [](double x, [[maybe_unused]] double a, [[maybe_unused]] double b) -> double { \
         return formula;                                                              \
       }
+#define FUNCTION(kind, formula) ROW(kind, formula), false
+#define ACTIVATION(kind, formula) ROW(kind, formula), true
 
 const Function kFunctions[] = {
     {FUNCTION(Abs, std::fabs(x))},
     {FUNCTION(Neg, -x)},
     {FUNCTION(Sign, std::fabs(x) > 0 ? std::copysign(1.0, x) : x)},
-    {FUNCTION(Relu, std::max(x, 0.0))},
+    {ACTIVATION(Relu, std::max(x, 0.0))},
     {FUNCTION(Ceil, std::ceil(x))},
     {FUNCTION(Floor, std::floor(x))},
     {FUNCTION(Round, std::nearbyint(x))},
@@ -60,20 +63,20 @@ const Function kFunctions[] = {
     {FUNCTION(Atan, std::atan(x))},
     {FUNCTION(Sinh, std::sinh(x))},
     {FUNCTION(Cosh, std::cosh(x))},
-    {FUNCTION(Tanh, std::tanh(x))},
+    {ACTIVATION(Tanh, std::tanh(x))},
     {FUNCTION(Asinh, std::asinh(x))},
     {FUNCTION(Acosh, std::acosh(x))},
     {FUNCTION(Atanh, std::atanh(x))},
-    {FUNCTION(Sigmoid, sigmoid(x))},
-    {FUNCTION(HardSigmoid, clamp(b + a * x, 0, 1)), {"alpha", 0.2F}, {"beta", 0.5F}},
-    {FUNCTION(HardSwish, clamp(x / 6 + 0.5, 0, 1) * x)},
-    {FUNCTION(Swish, sigmoid(x* a) * x), {"alpha", 1}, {}, 24},
-    {FUNCTION(Mish, std::tanh(softplus(x)) * x)},
+    {ACTIVATION(Sigmoid, sigmoid(x))},
+    {ACTIVATION(HardSigmoid, clamp(b + a * x, 0, 1)), {"alpha", 0.2F}, {"beta", 0.5F}},
+    {ACTIVATION(HardSwish, clamp(x / 6 + 0.5, 0, 1) * x)},
+    {ACTIVATION(Swish, sigmoid(x* a) * x), {"alpha", 1}, {}, 24},
+    {ACTIVATION(Mish, std::tanh(softplus(x)) * x)},
     {FUNCTION(Softplus, softplus(x))},
     {FUNCTION(Softsign, x / (1 + std::fabs(x)))},
-    {FUNCTION(LeakyRelu, x < 0 ? a * x : x), {"alpha", 0.01F}},
+    {ACTIVATION(LeakyRelu, x < 0 ? a * x : x), {"alpha", 0.01F}},
     {FUNCTION(ThresholdedRelu, x > a ? x : 0), {"alpha", 1}},
-    {FUNCTION(Elu, x < 0 ? a * std::expm1(x) : x), {"alpha", 1}},
+    {ACTIVATION(Elu, x < 0 ? a * std::expm1(x) : x), {"alpha", 1}},
     {FUNCTION(Celu, std::max(x, 0.0) + std::min(a * std::expm1(x / a), 0.0)), {"alpha", 1}},
     {FUNCTION(Selu, (x > 0 ? x : a * std::expm1(x)) * b),
      {"alpha", 1.67326319F},
@@ -84,7 +87,9 @@ const Function kFunctions[] = {
     {FUNCTION(BitwiseNot, -x - 1)},
 };
 
+#undef ACTIVATION
 #undef FUNCTION
+#undef ROW
 
 const Function& function_of(Unary::Kind kind) {
   return *std::ranges::find(kFunctions, kind, &Function::kind);
@@ -169,12 +174,10 @@ Unary::Unary(Kind kind)
 
 Schema Unary::schema() const {
   const Function& function = function_of(kind);
-  static constexpr Kind kActivations[] = {Relu,  LeakyRelu, Elu,  Sigmoid, HardSigmoid,
-                                          Swish, HardSwish, Mish, Tanh};
   return {.name = function.name,
           .opset = function.opset,
           .is_elementwise = true,
-          .is_activation = std::ranges::count(kActivations, kind) > 0};
+          .is_activation = function.is_activation};
 }
 
 void Unary::attributes(AttributeBinder& bind) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "runtime/backend.h"
 
 namespace ferrule {

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "ferrule/deployment.h"
 #include "formats/picture/codecs.h"
 #include "ir/graph.h"

@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 
 namespace ferrule::vision {
 namespace {

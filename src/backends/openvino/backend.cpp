@@ -4,8 +4,8 @@
 
 #include "backends/openvino/library.h"
 #include "core/check.h"
-#include "core/file.h"
 #include "core/owned.h"
+#include "core/platform/file.h"
 #include "core/platform/fork.h"
 #include "ir/node_type.h"
 #include "ops/control_flow.h"

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "ferrule/error.h"
 
 namespace ferrule {

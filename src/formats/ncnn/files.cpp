@@ -4,7 +4,7 @@
 #include <unordered_set>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "formats/ncnn/net.h"
 
 namespace ferrule::ncnn {

@@ -7,7 +7,7 @@
 
 #include "core/arithmetic.h"
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "ferrule/version.h"
 #include "formats/onnx/custom_op.h"
 #include "formats/onnx/fields.h"

@@ -3,7 +3,7 @@
 #include <cctype>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "formats/picture/codecs.h"
 
 namespace ferrule {

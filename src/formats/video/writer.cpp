@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "ferrule/video.h"
 #include "formats/picture/codecs.h"
 #include "formats/video/ffmpeg.h"

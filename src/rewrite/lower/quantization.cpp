@@ -16,10 +16,8 @@
 namespace ferrule {
 namespace {
 
-bool is_known(const Value* value) { return value == nullptr || value->constant; }
-
 std::optional<Patch> dequantize_weights(const Node& node) {
-  if (!std::ranges::all_of(node.inputs, is_known)) return std::nullopt;
+  if (!std::ranges::all_of(node.inputs, is_constant_or_omitted)) return std::nullopt;
   Patch patch(node);
   return patch.giving({patch.constant(node.op.run(node.constants())[0], node.output()->name)});
 }
@@ -28,7 +26,8 @@ std::optional<Patch> dequantize_weights(const Node& node) {
 struct Parameters {
   static std::optional<Parameters> of(const Node& node, const Granularity& granularity) {
     const Tensor& scale = node.input(1)->constant;
-    if (!scale || scale.dtype() != DType::Float32 || !is_known(node.input(2))) return std::nullopt;
+    if (!scale || scale.dtype() != DType::Float32 || !is_constant_or_omitted(node.input(2)))
+      return std::nullopt;
     Shape shape;
     if (scale.size() != 1) {
       if (granularity.block_size != 0) return std::nullopt;
@@ -105,7 +104,7 @@ std::optional<Patch> recode_activation(const Node& node, DType dtype) {
 
 std::optional<Patch> sign_weights(const Node& node) {
   const auto is_middle = [](int64_t zero) { return zero == 128; };
-  if (node.input(2) == nullptr || !std::ranges::all_of(node.inputs, is_known) ||
+  if (node.input(2) == nullptr || !std::ranges::all_of(node.inputs, is_constant_or_omitted) ||
       node.input(0)->type.dtype != DType::UInt8 ||
       !std::ranges::all_of(read_as<int64_t>(node.input(2)->constant), is_middle) ||
       !std::ranges::all_of(node.output()->users, [](Node* user) { return is_gemm_like(*user); })) {
@@ -204,7 +203,7 @@ std::optional<Patch> quantize_dynamically(const Node& node) {
   const auto casts = [](const Node* user) { return user->op.as<Cast>() != nullptr; };
   if (std::ranges::any_of(node.output()->users, casts) || !has_one_float32_scale(node) ||
       size_of(node.input(0)->type.dtype) > 2 || node.output()->type.dtype != DType::Float32 ||
-      (is_known(node.input(1)) && is_known(node.input(2)))) {
+      (is_constant_or_omitted(node.input(1)) && is_constant_or_omitted(node.input(2)))) {
     return std::nullopt;
   }
   Patch patch(node);

@@ -30,11 +30,6 @@ constexpr int64_t kMostDepth = INT32_MAX / (128 * 128);
 constexpr int64_t kFewWeights = 2048;
 constexpr double kLargeBias = 4;
 
-bool is_known(const Value* value) {
-  return value->constant ||
-         (value->produced_by<Dequantize>() != nullptr && constant_from(*value->producer, 0));
-}
-
 // A rank that is unknown now is looked at again when a plan is made.
 bool is_ranked(const Node& node) { return known_ranks(node) == nullptr; }
 
@@ -249,14 +244,14 @@ bool is_depthwise(const Node& node) {
 
 bool is_linear_layer(const Node& node) {
   const Value* weights = node.input(1);
-  if (!is_known(weights) || weights->type.rank() != 2) return false;
+  if (!is_weight(weights) || weights->type.rank() != 2) return false;
   const auto* op = node.op.as<Gemm>();
   if (op == nullptr) return true;
   if (op->alpha != 1 || op->transpose_a) return false;
   const Value* bias = node.input(2);
   if (bias == nullptr) return true;
   const int64_t outputs = weights->type.shape()[op->transpose_b ? 0 : 1];
-  return op->beta == 1 && is_known(bias) && bias->type.rank() > 0 &&
+  return op->beta == 1 && is_weight(bias) && bias->type.rank() > 0 &&
          bias->type.shape().back() == outputs && element_count(bias->type.shape()) == outputs;
 }
 

@@ -146,12 +146,8 @@ std::optional<Patch> keep_infinite_extremes(const Node& node) {
 }
 
 // The engine takes log(1 + exp(x)) as it stands, which loses the digits of a small exp(x). Five
-// terms of the series are right to float32 below -3. A Mish is left for the engine to fuse.
+// terms of the series are right to float32 below -3.
 std::optional<Patch> keep_softplus_tail(const Node& node) {
-  const Node* next = node.output()->sole_user();
-  const Node* last =
-      next != nullptr && next->op.name() == "Tanh" ? next->output()->sole_user() : nullptr;
-  if (last != nullptr && last->op.name() == "Mul") return std::nullopt;
   Patch patch(node);
   const Term x(patch, node.input(0));
   const Term e = x.apply(Unary::Exp);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "ir/node_type.h"
 #include "ir/registry.h"
 #include "ops/quantize.h"
 
@@ -61,9 +62,8 @@ bool is_weight(const Value* value) {
 }
 
 bool constant_from(const Node& node, size_t first) {
-  const auto known = [](const Value* input) { return input == nullptr || input->constant; };
   return first >= node.inputs.size() ||
-         std::all_of(node.inputs.begin() + first, node.inputs.end(), known);
+         std::all_of(node.inputs.begin() + first, node.inputs.end(), is_constant_or_omitted);
 }
 
 }  // namespace ferrule

@@ -5,8 +5,8 @@
 #include <cmath>
 
 #include "core/check.h"
-#include "core/file.h"
 #include "core/interrupt.h"
+#include "core/platform/file.h"
 #include "formats/picture/codecs.h"
 #include "formats/picture/folders.h"
 #include "vision/text_file.h"

@@ -5,7 +5,7 @@
 #include <map>
 #include <nlohmann/json_fwd.hpp>
 
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "vision/datasets/files.h"
 
 namespace ferrule::vision {

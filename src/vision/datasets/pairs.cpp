@@ -3,8 +3,8 @@
 #include <regex>
 
 #include "core/check.h"
-#include "core/file.h"
 #include "core/interrupt.h"
+#include "core/platform/file.h"
 #include "formats/picture/codecs.h"
 #include "formats/picture/folders.h"
 #include "vision/datasets/class_map.h"

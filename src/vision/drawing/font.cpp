@@ -8,7 +8,7 @@
 #include <optional>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 
 // The build embeds the system's copy of the font, so that drawings are the same on any machine.
 asm(".pushsection .rodata\n"

@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "workflows/html.h"
 #include "workflows/optimize/summary.h"
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "loading/stored.h"
 #include "workflows/isolation.h"
 #include "workflows/optimize/race.h"

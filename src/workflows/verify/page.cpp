@@ -4,8 +4,8 @@
 #include <set>
 
 #include "core/check.h"
-#include "core/file.h"
 #include "core/limits.h"
+#include "core/platform/file.h"
 #include "workflows/html.h"
 #include "workflows/isolation.h"
 #include "workflows/verify/diagnosis.h"

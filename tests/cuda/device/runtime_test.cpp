@@ -5,7 +5,7 @@
 
 #include "backends/cuda/device/backend.h"
 #include "backends/cuda/device/footprint.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "cuda/simulated_gpu/simulated_gpu.h"
 #include "ir/registry.h"
 #include "networks.h"

@@ -5,7 +5,7 @@
 #include <fstream>
 
 #include "backends/cuda/device/signature.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 #include "cuda/simulated_gpu/calls.h"
 #include "cuda/simulated_gpu/simulated_gpu.h"
 

@@ -76,7 +76,7 @@ def test_find_package(demo):
 @pytest.mark.parametrize(
     "source", ["wheel", *(pytest.param(x, marks=pytest.mark.heavy) for x in ("git", "archive"))]
 )
-def test_pip_install(source, demo):
+def test_pip_install(source, demo, monkeypatch):
     requirement = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         # From the objects of `make install`.
@@ -84,6 +84,12 @@ def test_pip_install(source, demo):
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", *again, "-w", "dist", ROOT, cwd=demo)
     elif source == "archive":
         run(sys.executable, "-m", "build", "--sdist", "-o", "dist", ROOT, cwd=demo)
+    if source != "wheel":
+        # With the compiler and the relative paths of `make test-clang`, ccache has the objects.
+        monkeypatch.setenv("CXX", "clang++-19")
+        monkeypatch.setenv("SKBUILD_BUILD_DIR", "build/clang")
+        for variable in "TMPDIR", "CCACHE_BASEDIR":
+            monkeypatch.setenv(variable, str(demo))
     if source != "git":
         (requirement,) = (demo / "dist").iterdir()
     run(sys.executable, "-m", "venv", "venv", cwd=demo)

@@ -12,7 +12,10 @@ function(add_kernels isa)
     FERRULE_ISA=${isa} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES HWY_BROKEN_EMU128=0)
   # Without contraction, the bits of a result do not depend on which variant of a loop computed it.
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
-  if(NOT FERRULE_SANITIZE)
+  if(FERRULE_SANITIZE)
+    # Highway's assertions would need its compiled library, and take six times as long to build.
+    target_compile_definitions(kernels_${isa} PRIVATE HWY_IS_DEBUG_BUILD=0)
+  else()
     target_compile_options(kernels_${isa} PRIVATE -O3)
   endif()
   target_sources(ferrule PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/node_type.h"
 #include "ir/patch.h"
 #include "ops/conv.h"
 #include "ops/matmul.h"
@@ -14,13 +15,11 @@ namespace {
 // So many products of two 8-bit values, less their zero points, always fit in 32 bits.
 constexpr int64_t kMostDepth = INT32_MAX / (255 * 255);
 
-bool is_known(const Value* input) { return input == nullptr || input->constant; }
-
 // The DequantizeLinear that makes this value of constants, unless it is blockwise.
 const Node* dequantizer_of(const Value* value) {
   const auto* op = value->produced_by<Dequantize>();
   const bool fits = op != nullptr && op->granularity.block_size == 0 &&
-                    std::ranges::all_of(value->producer->inputs, is_known);
+                    std::ranges::all_of(value->producer->inputs, is_constant_or_omitted);
   return fits ? value->producer : nullptr;
 }
 
@@ -48,7 +47,7 @@ std::optional<Patch> transpose_quantized(const Node& node) {
 }
 
 std::optional<Patch> dequantize_constant(const Node& node) {
-  if (!std::ranges::all_of(node.inputs, is_known)) return std::nullopt;
+  if (!std::ranges::all_of(node.inputs, is_constant_or_omitted)) return std::nullopt;
   const Value* result = node.output();
   const auto takes_quantized = [&](const Node* user) {
     return std::ranges::count(user->inputs, result) == 1 && user->input(1) == result &&
@@ -61,8 +60,6 @@ std::optional<Patch> dequantize_constant(const Node& node) {
 }
 
 }  // namespace
-
-bool is_eight_bit(DType dtype) { return dtype == DType::UInt8 || dtype == DType::Int8; }
 
 QuantParams unsigned_qparams(DType eight_bit) {
   return QuantParams{.dtype = eight_bit}.in(DType::UInt8);

@@ -6,8 +6,6 @@
 
 namespace ferrule::cpu {
 
-bool is_eight_bit(DType dtype);
-
 // The kernels hold all quantized values as uint8, so both of these are for that type.
 // Under which an 8-bit integer stands for itself.
 QuantParams unsigned_qparams(DType eight_bit);

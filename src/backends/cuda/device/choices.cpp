@@ -7,7 +7,7 @@
 #include <cstdlib>
 
 #include "core/check.h"
-#include "core/file.h"
+#include "core/platform/file.h"
 
 namespace ferrule::cuda {
 namespace {

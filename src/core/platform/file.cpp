@@ -1,4 +1,4 @@
-#include "core/file.h"
+#include "core/platform/file.h"
 
 #include <fcntl.h>
 #include <linux/magic.h>
@@ -17,7 +17,7 @@
 #include "core/input_files.h"
 #include "core/interrupt.h"
 #include "core/platform/memory.h"
-#include "core/temporary.h"
+#include "core/platform/temporary.h"
 
 namespace ferrule {
 namespace {

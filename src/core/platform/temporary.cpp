@@ -1,4 +1,4 @@
-#include "core/temporary.h"
+#include "core/platform/temporary.h"
 
 #include <dirent.h>
 #include <fcntl.h>

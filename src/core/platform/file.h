@@ -33,7 +33,7 @@ class MappedFile {
   size_t size_ = 0;
 };
 
-// A private folder, which goes with this object. core/temporary.h says what fork() and signals do.
+// A private folder, which goes with this object. temporary.h says what fork() and signals do.
 class ScratchFolder {
  public:
   explicit ScratchFolder(
