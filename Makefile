@@ -68,6 +68,8 @@ test-clang: test-release engines clang
 sanitize: test-asan test-tsan
 test-asan test-tsan: clang
 test-asan: export LSAN_OPTIONS := suppressions=$(abspath tests/cpp/leaks.supp)
+# Otherwise OpenVINO's TBB opens a library with RTLD_DEEPBIND, which the sanitizers refuse.
+test-asan test-tsan: export TBB_ENABLE_SANITIZERS := 1
 
 # The four CPU engines. The plug-ins are built whenever their SDK is there.
 engines: sdk install

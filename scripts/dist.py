@@ -55,6 +55,19 @@ def only(folder):
     return entry
 
 
+def expose_glib(architecture):
+    """Has HarfBuzz ask for GLib by its file's full name, and returns that file.
+
+    Under its usual name auditwheel leaves GLib to the system, and slim systems lack it.
+    """
+    links = "libharfbuzz.so.0", "libglib-2.0.so.0"
+    harfbuzz, glib = ((LIBRARIES[architecture] / name).resolve() for name in links)
+    patched = harfbuzz.with_name("patched")
+    run("patchelf", "--replace-needed", links[1], glib.name, "--output", patched, harfbuzz)
+    patched.replace(harfbuzz)
+    return glib
+
+
 def fetch_toolchain():
     if not os.environ.get("CONDA"):
         sys.exit("error: this needs micromamba, mamba or conda, and `make dist` found none")
@@ -70,13 +83,7 @@ def fetch_toolchain():
         plain = re.sub(r"%\{!static:-rpath [^}]*\}", "", specs.read_text())
         specs.unlink()  # it may be a hard link into conda's cache
         specs.write_text(plain)
-    # auditwheel expects every system to have GLib, which slim ones lack. It bundles a library that
-    # HarfBuzz asks for by its file's full name.
-    links = "libharfbuzz.so.0", "libglib-2.0.so.0"
-    harfbuzz, glib = ((LIBRARIES["x86_64"] / name).resolve() for name in links)
-    patched = WORK / harfbuzz.name
-    run("patchelf", "--replace-needed", links[1], glib.name, "--output", patched, harfbuzz)
-    patched.replace(harfbuzz)
+    glib = expose_glib("x86_64")
     # conda writes its prefix into GLib, as the folder for translations that nothing here reads.
     prefix = bytes(WORK / "libraries")
     glib.write_bytes(glib.read_bytes().replace(prefix, b"/nonexistent".ljust(len(prefix), b"/")))
@@ -218,6 +225,7 @@ def aarch64():
     """With Debian's cross compiler and libraries: conda-forge's are not all there for it."""
     run("scripts/install_packages.sh", "g++-aarch64-linux-gnu")
     run("scripts/fetch_aarch64_libraries.sh", AARCH64_ROOT.parent)
+    expose_glib("aarch64")
     options = "--preset", "aarch64", "-DFERRULE_TESTS=OFF", "-DCMAKE_INSTALL_LIBDIR=lib"
     tree = sdk_tree(installed(WORK / "build-aarch64", *options), "aarch64")
     archive(tree, f"ferrule-{VERSION}-linux-aarch64", "gz")

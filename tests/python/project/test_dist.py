@@ -120,9 +120,9 @@ def test_the_sdk_runs_engines_from_their_wheels(sdk, cat, tmp_path):
 
 def test_the_aarch64_sdk_under_qemu(cat, tmp_path):
     program = unpacked("*-linux-aarch64.tar.gz", tmp_path) / "bin/ferrule"
-    # The cross compiler's root lacks zlib and GLib, which this SDK takes from the system.
-    system = ":".join(map(str, ROOT.glob("build/aarch64-libraries/**/lib/aarch64-linux-gnu")))
-    qemu = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={system}"
+    # The cross compiler's root lacks zlib, which every real system has.
+    shutil.copy(ROOT / "build/aarch64-libraries/usr/lib/aarch64-linux-gnu/libz.so.1", tmp_path)
+    qemu = "qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", "-E", f"LD_LIBRARY_PATH={tmp_path}"
     assert re.search(PRINTED_CAT, run(*qemu, program, "predict", *cat, cwd=tmp_path))
 
 

@@ -13,7 +13,7 @@ function(add_kernels isa)
   # Without contraction, the bits of a result do not depend on which variant of a loop computed it.
   target_compile_options(kernels_${isa} PRIVATE -ffp-contract=off -fno-math-errno ${ARGN})
   if(FERRULE_SANITIZE)
-    # Highway's assertions would need its compiled library, and take six times as long to build.
+    # Highway's assertions would need its compiled library.
     target_compile_definitions(kernels_${isa} PRIVATE HWY_IS_DEBUG_BUILD=0)
   else()
     target_compile_options(kernels_${isa} PRIVATE -O3)
