@@ -9,10 +9,15 @@ target_link_libraries(test_harness PUBLIC ferrule ferrule_headers GTest::gtest_m
 target_compile_options(test_harness PUBLIC -O1)
 
 add_executable(ferrule_test ${test_sources})
-add_executable(allocation_test allocation_test.cpp)
+set(programs ferrule_test)
+# TSan has an operator new that cannot be replaced.
+if(NOT FERRULE_SANITIZE STREQUAL "thread")
+  add_executable(allocation_test allocation_test.cpp)
+  list(APPEND programs allocation_test)
+endif()
 
 include(GoogleTest)
-foreach(program ferrule_test allocation_test)
+foreach(program ${programs})
   target_link_libraries(${program} PRIVATE test_harness)
   add_dependencies(${program} ferrule_plugins)
   gtest_discover_tests(${program} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60)
