@@ -30,7 +30,8 @@ class Stage:
 
 def pytest(marks: str, names: str, workers: int) -> list[str]:
     """A worker that crashes is replaced, and the test that it ran counts as failed."""
-    options = f"-q --tb=short -rfE --maxfail=40 -n {workers} --max-worker-restart=20"
+    options = f"-q --tb=short -rfEs --maxfail=40 -n {workers} --max-worker-restart=20"
+    options += " --skip-unimportable"
     return [sys.executable, "-m", "pytest", *options.split(), "-m", marks, "-k", names]
 
 

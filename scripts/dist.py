@@ -235,11 +235,12 @@ def gpu_check():
     """What bench/gpu_report.py needs on an offline machine that has Python 3.12 and PyTorch."""
     tree = empty("gpu-check")
     (wheel,) = DIST.glob(f"ferrule-{VERSION}-cp312-abi3-*.whl")
-    judges = "onnx==1.24.*", "onnxruntime", "pytest", "pytest-xdist", "hypothesis", "ml_dtypes"
+    # The benchmark exports its networks with onnxscript.
+    judges = "onnx==1.24.*", "onnxruntime", "onnxscript", "pytest-xdist", "hypothesis", "ml_dtypes"
     install = "install", "--quiet", "--no-compile", "--target", tree / "packages"
     run(ABI3_PYTHON, "-m", "pip", *install, wheel, *judges)
-    # NumPy must stay the one that the machine's PyTorch works with.
-    for pattern in "numpy*", "bin", "onnxruntime/t[or]*/", "onnxruntime/capi/libonnxruntime.so*":
+    # NumPy and SymPy must stay the ones that the machine's PyTorch works with.
+    for pattern in "numpy*", "*sympy*", "mpmath*", "bin", "onnxruntime/capi/libonnxruntime.so*":
         for path in (tree / "packages").glob(pattern):
             (shutil.rmtree if path.is_dir() else Path.unlink)(path)
     sources = shutil.ignore_patterns("__pycache__", "vision", "compat", "project")

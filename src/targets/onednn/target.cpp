@@ -219,7 +219,7 @@ const SupportTable kTable(
 const OneDnnTarget kTarget(true, true);
 const TargetRegistration kRegistration(
     {"onednn", &kTarget,
-     "run 'make engines' in a checkout, which installs conda-forge's onednn and rebuilds"});
+     "to get it: install the release's wheel ferrule-onednn, or in a checkout: make engines"});
 
 }  // namespace
 

@@ -12,7 +12,7 @@ import pytest
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
-    paddle = pytest.importorskip("paddle", reason="needs paddlepaddle: `make test-all`")
+    paddle = pytest.importorskip("paddle", reason="needs paddlepaddle: `make judges`")
 
 # Its handlers can hang a process that has crashed.
 paddle.disable_signal_handler()

@@ -1,6 +1,7 @@
 """A pytest plug-in that shows what did not run.
 
 The log names the instruction sets, and `--strict-skips` fails any skip that is not EXPECTED.
+`--skip-unimportable` is for offline machines, which lack some of the judges.
 """
 
 import re
@@ -23,6 +24,9 @@ def use_isa(isa, monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--strict-skips", action="store_true", help="fail on unexpected skips")
+    parser.addoption(
+        "--skip-unimportable", action="store_true", help="skip files that need a missing package"
+    )
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -46,4 +50,8 @@ def pytest_runtest_makereport(item):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
-    return failed_if_unexpected((yield), collector.config)
+    report = yield
+    missing = report.failed and re.search(r"No module named '\w+'", str(report.longrepr))
+    if missing and collector.config.getoption("skip_unimportable"):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, missing[0])
+    return failed_if_unexpected(report, collector.config)
