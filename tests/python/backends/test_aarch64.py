@@ -9,6 +9,7 @@ import pytest
 from onnx import helper
 from support import quantized_layers as layers
 from support.graphs import Graph, assert_close, onnxruntime_outputs
+from support.quantized_graphs import with_unsigned_weights
 from support.small_networks import built, mobilenet_v3, resnet, vit
 
 import ferrule
@@ -71,7 +72,8 @@ def test_a_real_model_in_fp32(arm, shared):
 def test_a_real_model_in_int8(file, low, high, arm, shared):
     path = shared / "models" / file
     feed = uniform_feed(path, low, high)
-    for got, want in zip(arm.infer(path, feed), onnxruntime_outputs(path, feed), strict=True):
+    expected = onnxruntime_outputs(with_unsigned_weights(path), feed)
+    for got, want in zip(arm.infer(path, feed), expected, strict=True):
         assert np.abs(got - want).mean() < 0.01 * np.abs(want).mean()
 
 
