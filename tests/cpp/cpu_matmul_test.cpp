@@ -135,7 +135,7 @@ TEST(CpuMatMul, Attention) {
 
 // A product with the identity shows what the left factor became.
 TEST(CpuMatMul, RoundsToTheNearestBf16) {
-  if (cpu::usable_kernels().front()->bf16.gemm == nullptr) GTEST_SKIP() << "no BF16 here";
+  if (cpu::choose_kernels().bf16.gemm == nullptr) GTEST_SKIP() << "no BF16 here";
   constexpr int64_t kSize = 37;
   Net net(0);
   Tensor identity = Tensor::zeros(DType::Float32, {kSize, kSize});

@@ -138,6 +138,7 @@ bool same_bits(const std::vector<Tensor>& a, const std::vector<Tensor>& b) {
 std::set<std::string> check_against_reference(int seeds, const std::function<void(Net&)>& build,
                                               double tolerance, const std::string& precision) {
   std::set<std::string> kernels_used;
+  const cpu::Kernels* best = &cpu::choose_kernels();
   for (int seed = 0; seed < seeds && !testing::Test::HasFailure(); ++seed) {
     Net net(seed);
     build(net);
@@ -149,6 +150,7 @@ std::set<std::string> check_against_reference(int seeds, const std::function<voi
     const std::vector<Tensor> expected =
         Runtime(model, {.backend = "reference", .threads = 1}).infer(net.feed);
     for (const cpu::Kernels* kernels : cpu::usable_kernels()) {
+      if (!may_use_isa(kernels->name)) continue;
       SCOPED_TRACE(kernels->name);
       setenv("FERRULE_ISA", kernels->name, 1);
       const Runtime serial(model, {.precision = precision, .threads = 1});
@@ -157,10 +159,10 @@ std::set<std::string> check_against_reference(int seeds, const std::function<voi
         EXPECT_LE(relative_error(actual[i], expected[i]), tolerance);
       EXPECT_TRUE(same_bits(Runtime(model, {.precision = precision, .threads = 3}).infer(net.feed),
                             actual));
-      if (kernels != cpu::usable_kernels().front()) continue;
+      if (kernels != best) continue;
       for (const LayerProfile& layer : serial.profile(net.feed)) kernels_used.insert(layer.kernel);
     }
-    unsetenv("FERRULE_ISA");
+    setenv("FERRULE_ISA", best->name, 1);
   }
   return kernels_used;
 }
@@ -172,7 +174,7 @@ void check_in_bf16(int seeds, const std::function<void(Net&)>& build,
     build(net);
   };
   const std::set<std::string> used = check_against_reference(seeds, narrow, tolerance);
-  const bool has_bf16 = cpu::usable_kernels().front()->bf16.gemm != nullptr;
+  const bool has_bf16 = cpu::choose_kernels().bf16.gemm != nullptr;
   for (const std::string& kernel : kernels)
     EXPECT_TRUE(used.contains(has_bf16 ? kernel + "_bf16" : kernel)) << kernel;
 }
@@ -180,8 +182,10 @@ void check_in_bf16(int seeds, const std::function<void(Net&)>& build,
 void check_in_int16(int seeds, const std::function<void(Net&)>& build,
                     std::initializer_list<std::string> kernels, double tolerance) {
   const std::set<std::string> used = check_against_reference(seeds, build, tolerance, "int16");
+  const std::string_view best = cpu::choose_kernels().name;
+  const bool has_vnni = best.ends_with("vnni") || best.ends_with("bf16");
   for (const std::string& kernel : kernels)
-    EXPECT_TRUE(!has_vnni() || used.contains(kernel + "_int16")) << kernel;
+    EXPECT_TRUE(!has_vnni || used.contains(kernel + "_int16")) << kernel;
 }
 
 void expect_tuned(const std::set<std::string>& used, std::initializer_list<const char*> kernels) {
