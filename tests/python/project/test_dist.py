@@ -10,7 +10,7 @@ import zipfile
 import pytest
 from support import ROOT
 from support.backend_list import simulated_folder
-from support.processes import run
+from support.processes import build_go, run
 
 import ferrule
 
@@ -98,7 +98,7 @@ def test_the_wheels_run_every_engine(cat, tmp_path):
 
 def test_the_sdk_serves_c_go_and_cmake(sdk, cat, tmp_path):
     assert run("./predict", *cat, cwd=tmp_path).startswith(CAT)
-    run("go", "build", "-o", "in-go", ROOT / "examples/go/predict.go", cwd=tmp_path)
+    build_go(ROOT / "examples/go/predict.go", "in-go", cwd=tmp_path)
     assert run("./in-go", *cat, cwd=tmp_path).startswith(CAT)
     run("cmake", ROOT / "examples/cpp", "-B", "cpp", f"-DCMAKE_PREFIX_PATH={sdk}", cwd=tmp_path)
     run("cmake", "--build", "cpp", cwd=tmp_path)

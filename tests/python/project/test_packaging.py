@@ -5,7 +5,7 @@ import sys
 import pytest
 from support import ROOT
 from support.backend_list import skip_if_missing
-from support.processes import run
+from support.processes import build_go, run
 
 import ferrule
 
@@ -39,7 +39,7 @@ def test_examples_of_the_c_interface(language, shared, tmp_path):
         run("cc", *strict, source, *flags, "-o", "predict", cwd=tmp_path)
     else:
         assert run("gofmt", "-d", source, cwd=tmp_path) == ""
-        run("go", "build", source, cwd=tmp_path)
+        build_go(source, "predict", cwd=tmp_path)
     model = shared / "models/yolox_nano/yolox_nano.onnx"
     ferrule.with_preset(model, "yolox").save(tmp_path / "model.onnx")
     found = run("./predict", "model.onnx", shared / "photos/chelsea.png", cwd=tmp_path)
