@@ -63,7 +63,7 @@ double relative_error(const Tensor& actual, const Tensor& expected);
 bool same_bits(const std::vector<Tensor>& a, const std::vector<Tensor>& b);
 
 // Builds a net for each seed, and expects `cpu` to agree with `reference` on every instruction set
-// here, with the same bits on one thread and on three. Returns the kernels that ran.
+// that FERRULE_ISA allows, with the same bits on one thread and on three. Returns the kernels used.
 std::set<std::string> check_against_reference(int seeds, const std::function<void(Net&)>& build,
                                               double tolerance = 2e-5,
                                               const std::string& precision = {});
