@@ -11,6 +11,7 @@
 #include "backends/cpu/steps/views.h"
 #include "core/arithmetic.h"
 #include "core/check.h"
+#include "ir/node_type.h"
 #include "ops/quantize.h"
 #include "ops/slice.h"
 #include "rewrite/precision/precision.h"
@@ -37,8 +38,8 @@ bool has_empty_data(const Node& node) {
 }
 
 bool dequantizes_constant(const Node& node) {
-  const auto known = [](const Value* input) { return input == nullptr || input->constant; };
-  return node.op.as<Dequantize>() != nullptr && std::ranges::all_of(node.inputs, known);
+  return node.op.as<Dequantize>() != nullptr &&
+         std::ranges::all_of(node.inputs, is_constant_or_omitted);
 }
 
 size_t bytes_of(DType dtype, const Shape& shape) { return element_count(shape) * size_of(dtype); }

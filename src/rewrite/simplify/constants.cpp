@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "core/check.h"
+#include "ir/node_type.h"
 #include "ops/control_flow.h"
 #include "ops/quantize.h"
 #include "ops/reshape.h"
@@ -40,8 +41,7 @@ struct FoldConstants {
   int64_t budget = kGraphGrowth;
 
   std::optional<Patch> operator()(const Node& node) {
-    const auto known = [](const Value* input) { return input == nullptr || input->constant; };
-    if (!std::ranges::all_of(node.inputs, known)) return std::nullopt;
+    if (!std::ranges::all_of(node.inputs, is_constant_or_omitted)) return std::nullopt;
     // Neither the time that a body takes nor the size of what it gives is known ahead.
     if (node.op.as<ControlFlow>() != nullptr) return std::nullopt;
     // Quantized weights stay quantized: that is how an engine learns that it may compute in INT8.

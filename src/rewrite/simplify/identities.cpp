@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "ir/node_type.h"
 #include "ops/conv.h"
 #include "ops/pad.h"
 #include "ops/rearrange.h"
@@ -40,8 +41,7 @@ bool does_nothing(const Node& node) {
   if (!node.op.is_view() || node.is_sized_by_data() || !keeps_shape(node)) return false;
   const std::vector<Tensor> constants = node.constants();
   const bool known =
-      std::all_of(node.inputs.begin() + 1, node.inputs.end(),
-                  [](const Value* input) { return input == nullptr || input->constant; });
+      std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant_or_omitted);
   return known &&
          node.op.view(Layout::row_major(x->type.shape()), Inputs(constants), 0).is_row_major();
 }

@@ -7,6 +7,7 @@
 #include <tuple>
 
 #include "formats/ncnn/layers/layers.h"
+#include "ir/node_type.h"
 #include "ops/binary.h"
 #include "ops/gather.h"
 #include "ops/matmul.h"
@@ -22,9 +23,8 @@ struct Trace {
 };
 
 bool only_moves(const Node& node) {
-  const auto known = [](const Value* x) { return x == nullptr || x->constant; };
   return (node.op.is_view() || node.op.as<Gather>() != nullptr) &&
-         std::all_of(node.inputs.begin() + 1, node.inputs.end(), known);
+         std::all_of(node.inputs.begin() + 1, node.inputs.end(), is_constant_or_omitted);
 }
 
 std::optional<double> factor_of(const Node& node) {
